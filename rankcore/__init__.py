@@ -1,0 +1,1 @@
+"""What both rankers share: tables, tokens, layers, training, evaluation and the run directory."""

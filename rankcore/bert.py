@@ -1,0 +1,173 @@
+"""BERT and RoBERTa over packed rows.
+
+Axes: R rows, W positions of a row, S texts of a row, D width.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from rankcore import dropout, layers, packing, weight_maps
+from rankcore.devices import Params
+
+MODEL_TYPES = ("bert", "roberta")
+
+
+@dataclasses.dataclass(frozen=True)
+class BertSpec:
+    layer: layers.LayerSpec
+    depth: int
+    vocabulary: int
+    positions: int
+    types: int
+    first_position: int = 0
+    pooling: str = "cls"
+
+    @classmethod
+    def from_config(
+        cls, config: Mapping[str, Any], pooling: str, dtype: str, rate: float | None = None
+    ) -> "BertSpec":
+        """From a Hugging Face config. `rate` replaces its dropout rates."""
+        layer = layers.LayerSpec(
+            width=config["hidden_size"],
+            heads=config["num_attention_heads"],
+            hidden=config["intermediate_size"],
+            epsilon=config["layer_norm_eps"],
+            activation=config["hidden_act"],
+            dropout=config["hidden_dropout_prob"] if rate is None else rate,
+            attention_dropout=config["attention_probs_dropout_prob"] if rate is None else rate,
+            dtype=dtype,
+        )
+        return cls(
+            layer,
+            depth=config["num_hidden_layers"],
+            vocabulary=config["vocab_size"],
+            positions=config["max_position_embeddings"],
+            types=config["type_vocab_size"],
+            first_position=config["pad_token_id"] + 1 if config["model_type"] == "roberta" else 0,
+            pooling=pooling,
+        )
+
+    @property
+    def max_tokens(self) -> int:
+        return self.positions - self.first_position
+
+    @property
+    def flops_per_token(self) -> int:
+        return self.depth * self.layer.flops_per_token
+
+
+class Bert(nn.Module):
+    """Returns one float32 vector per text, [R, S, D]."""
+
+    spec: BertSpec
+    remat: bool = False
+
+    @nn.compact
+    def __call__(self, rows: packing.Rows, train: bool = False) -> jax.Array:
+        spec, layer = self.spec, self.spec.layer
+        keys = dropout.combine(rows.keys, rows.positions) if train else None
+        x = (
+            layer.table(spec.vocabulary, "words")(rows.tokens)
+            + layer.table(spec.positions, "positions")(rows.positions + spec.first_position)
+            + layer.table(spec.types, "types")(jnp.minimum(rows.types, spec.types - 1))
+        )
+        x = dropout.Dropout(layer.dropout)(layer.norm("norm")(x), keys)
+        self.sow("intermediates", "states", x)
+
+        slots_RxS = jnp.broadcast_to(jnp.arange(rows.starts.shape[1]), rows.starts.shape)
+        members_RxSxW = layers.segment_mask(slots_RxS, rows.segments)
+        mask_RxWxW = layers.segment_mask(rows.segments, rows.segments)
+        block = nn.remat(layers.EncoderLayer) if self.remat else layers.EncoderLayer
+        for depth in range(spec.depth):
+            queries, mask, query_keys = x, mask_RxWxW, keys
+            if spec.pooling == "cls" and depth == spec.depth - 1:
+                # Only the first token of each text is read from the last layer.
+                queries, mask = jnp.take_along_axis(x, rows.starts[..., None], 1), members_RxSxW
+                query_keys = None if keys is None else jnp.take_along_axis(keys, rows.starts, 1)
+            noise = None if keys is None or query_keys is None else layers.Noise(query_keys, keys)
+            x = block(layer, name=f"layer_{depth}")(queries, x, mask, noise)
+            self.sow("intermediates", "states", x)
+
+        x = x.astype(jnp.float32)
+        if spec.pooling == "cls":
+            return x
+        return (members_RxSxW / jnp.maximum(members_RxSxW.sum(-1, keepdims=True), 1)) @ x
+
+
+def embed(
+    model: Bert,
+    params: Params,
+    packed: packing.Packed,
+    train: bool = False,
+    chunk_rows: int | None = None,
+) -> jax.Array:
+    """The vectors of a batch's texts, [texts, D].
+
+    With `chunk_rows` this is gradient caching: the forward pass keeps only the vectors, and the
+    backward pass encodes each chunk again, with the same dropout masks.
+    """
+
+    def encode(rows: packing.Rows) -> Any:
+        return model.apply({"params": params}, rows, train)
+
+    if chunk_rows and len(packed.rows.tokens) > chunk_rows:
+        # A chunk takes every n-th row, so that each device keeps its own rows.
+        chunks = jax.tree.map(
+            lambda array: array.reshape(chunk_rows, -1, array.shape[-1]).swapaxes(0, 1), packed.rows
+        )
+        vectors = jax.lax.map(jax.checkpoint(encode, prevent_cse=False), chunks).swapaxes(0, 1)
+    else:
+        vectors = encode(packed.rows)
+    return vectors.reshape(-1, vectors.shape[-1])[packed.places]
+
+
+def unit(vectors: jax.Array) -> jax.Array:
+    return vectors * jax.lax.rsqrt((vectors**2).sum(-1, keepdims=True) + 1e-24)
+
+
+def abstract_params(spec: BertSpec) -> Params:
+    rows, _ = packing.fill([], [], 1, packing.MIN_WIDTH)
+    return jax.eval_shape(Bert(spec).init, jax.random.key(0), rows)["params"]
+
+
+def attention_names(theirs: str, ours: str) -> weight_maps.NameTable:
+    return [
+        *weight_maps.linear(f"{theirs}.self.query", f"{ours}/query"),
+        *weight_maps.linear(f"{theirs}.self.key", f"{ours}/key"),
+        *weight_maps.linear(f"{theirs}.self.value", f"{ours}/value"),
+        *weight_maps.linear(f"{theirs}.output.dense", f"{ours}/out"),
+        *weight_maps.norm(f"{theirs}.output.LayerNorm", f"{ours}/norm"),
+    ]
+
+
+def name_table(depth: int) -> weight_maps.NameTable:
+    table = [
+        weight_maps.embedding("embeddings.word_embeddings", "words"),
+        weight_maps.embedding("embeddings.position_embeddings", "positions"),
+        weight_maps.embedding("embeddings.token_type_embeddings", "types"),
+        *weight_maps.norm("embeddings.LayerNorm", "norm"),
+    ]
+    for n in range(depth):
+        theirs, ours = f"encoder.layer.{n}", f"layer_{n}"
+        table += [
+            *attention_names(f"{theirs}.attention", f"{ours}/attention"),
+            *weight_maps.linear(f"{theirs}.intermediate.dense", f"{ours}/feed_forward/up"),
+            *weight_maps.linear(f"{theirs}.output.dense", f"{ours}/feed_forward/down"),
+            *weight_maps.norm(f"{theirs}.output.LayerNorm", f"{ours}/feed_forward/norm"),
+        ]
+    return table
+
+
+BUFFERS = r".*embeddings\.(position_ids|token_type_ids)"
+HEADS = r"(pooler|cls|lm_head|classifier|qa_outputs)\..*"
+
+
+def pretrained_params(spec: BertSpec, tensors: weight_maps.Tensors, name: str) -> Params:
+    bare = {key.removeprefix("bert.").removeprefix("roberta."): t for key, t in tensors.items()}
+    table, ignore = name_table(spec.depth), f"{BUFFERS}|{HEADS}"
+    return weight_maps.from_torch(bare, table, abstract_params(spec), name, ignore)

@@ -1,0 +1,86 @@
+"""BM25 with Pyserini's defaults: k1 0.9, b 0.4, English stop words and stemming."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from rankcore import tables
+from rankcore.ragged import Ragged
+
+QUERY_BLOCK = 32  # A query's scores can be as many as the catalogue's items.
+
+
+def _analyse(texts: Sequence[str]) -> Any:
+    import bm25s
+    import Stemmer
+
+    stemmer = Stemmer.Stemmer("english")
+    return bm25s.tokenize(list(texts), stopwords="en", stemmer=stemmer, show_progress=False)
+
+
+def top(items: np.ndarray, scores: np.ndarray, k: int) -> np.ndarray:
+    """The positions of the `k` best scores; of equal ones, the lower item first."""
+    near = np.arange(len(scores))
+    if len(scores) > k:
+        near = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+    return near[np.lexsort((items[near], -scores[near]))[:k]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Bm25:
+    """The weight of each term in each item that has it."""
+
+    terms: pa.Array
+    postings: Ragged
+    weights: np.ndarray
+    size: int
+
+    @classmethod
+    def build(cls, texts: Sequence[str]) -> "Bm25":
+        import bm25s
+
+        analysed = _analyse(texts)
+        terms = sorted(analysed.vocab, key=analysed.vocab.get)
+        if not any(analysed.ids):
+            return cls(tables.strings([]), Ragged.of([]), np.zeros(0, np.float32), len(texts))
+        index = bm25s.BM25(k1=0.9, b=0.4)
+        index.index(analysed, create_empty_token=False, show_progress=False)
+        # bm25s numbers stems in set order, which would reorder sums from one process to the next.
+        order = np.argsort(np.array(terms, object))
+        stored = index.scores["data"], index.scores["indices"], index.scores["indptr"]
+        matrix = scipy.sparse.csr_array(stored, shape=(len(terms), len(texts)))[order]
+        postings = Ragged(matrix.indices, matrix.indptr)
+        return cls(tables.strings(sorted(terms)), postings, matrix.data, len(texts))
+
+    @functools.cached_property
+    def _matrix(self) -> Any:
+        arrays = self.weights, self.postings.values, self.postings.offsets
+        return scipy.sparse.csr_array(arrays, shape=(len(self.terms), self.size))
+
+    @functools.cached_property
+    def _term_rows(self) -> dict[str, int]:
+        return {term: row for row, term in enumerate(self.terms.to_pylist())}
+
+    def matches(self, queries: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each query, the items that share a term with it and their scores, in no order."""
+        analysed = _analyse(queries)
+        rows = {number: self._term_rows.get(term, -1) for term, number in analysed.vocab.items()}
+        for at in range(0, len(queries), QUERY_BLOCK):
+            block = analysed.ids[at : at + QUERY_BLOCK]
+            terms = Ragged.of([[rows[t] for t in query if rows[t] >= 0] for query in block])
+            offsets = terms.offsets.astype(self._matrix.indptr.dtype)
+            counts = np.ones(len(terms.values), np.float32), terms.values, offsets
+            scores = (
+                scipy.sparse.csr_array(counts, shape=(len(block), len(self.terms))) @ self._matrix
+            )
+            for start, end in zip(scores.indptr[:-1], scores.indptr[1:], strict=True):
+                yield scores.indices[start:end], scores.data[start:end]
+
+    def search(self, queries: Sequence[str], k: int) -> list[np.ndarray]:
+        """The best items of each query; fewer than `k` where fewer match."""
+        return [items[top(items, scores, k)] for items, scores in self.matches(queries)]

@@ -1,0 +1,104 @@
+"""One data-parallel mesh over every device of every host."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+Params = dict[str, Any]
+
+
+def count() -> int:
+    return jax.device_count()
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def compute_dtype(precision: str | None) -> str:
+    return precision or ("float32" if on_cpu() else "bfloat16")
+
+
+def inference_tokens(configured: int | None) -> int:
+    """Tokens per device and call: what fits a CPU's cache, or what fills an accelerator."""
+    return configured or (1024 if on_cpu() else 32768)
+
+
+def many_hosts() -> bool:
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def is_lead() -> bool:
+    """Whether this is the one process that writes and prints."""
+    return not many_hosts() or jax.process_index() == 0
+
+
+def agree(value: T) -> T:
+    """The lead's bool or int, on every host. Also a barrier."""
+    if not many_hosts():
+        return value
+    return multihost_utils.process_allgather(np.asarray(value))[0].item()
+
+
+def highest(value: int) -> int:
+    """The largest of the hosts' values."""
+    return (
+        int(multihost_utils.process_allgather(np.asarray(value)).max()) if many_hosts() else value
+    )
+
+
+def sharding(*axes: str | None) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec(*axes))
+
+
+def _place(array: Any, target: NamedSharding) -> jax.Array:
+    if many_hosts():
+        array = np.asarray(array)
+        return jax.make_array_from_callback(array.shape, target, array.__getitem__)
+    return jax.device_put(array, target)
+
+
+def replicate(tree: T) -> T:
+    """Copies arrays that every host holds to every device."""
+    target = sharding()
+    return jax.tree.map(lambda array: _place(array, target), tree)
+
+
+def shard(tree: T) -> T:
+    """Splits arrays that every host holds along their first axis, where it divides evenly."""
+    split, whole = sharding("data"), sharding()
+    return jax.tree.map(
+        lambda array: _place(array, split if array.ndim and not len(array) % count() else whole),
+        tree,
+    )
+
+
+def jit(function: Callable[..., Any], *, gather: bool = True, **options: Any) -> Any:
+    """`jax.jit` with true float32 products and, if `gather`, results that every host can read."""
+
+    @functools.wraps(function)
+    def precise(*args: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*args)
+
+    if gather:
+        options["out_shardings"] = sharding()
+    return jax.jit(precise, **options)
+
+
+@jax.jit
+def _bit_sums(tree: Any) -> jax.Array:
+    leaves = jax.tree.leaves(tree)
+    return jnp.stack([jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in leaves])
+
+
+def checksum(tree: Any) -> list[int]:
+    """One number for each 32-bit array of the tree, computed where the array lies."""
+    return np.asarray(_bit_sums(tree)).tolist()

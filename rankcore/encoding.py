@@ -1,0 +1,56 @@
+"""Encodes any number of texts with a BERT, in a few compiled shapes."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rankcore import bert, devices, packing
+
+
+@functools.cache
+def _program(spec: bert.BertSpec) -> Any:
+    def encode(params: devices.Params, rows: packing.Rows) -> Any:
+        return bert.Bert(spec).apply({"params": params}, rows)
+
+    return devices.jit(encode)
+
+
+def chunks(
+    texts: Sequence[packing.Text], chunk_tokens: int
+) -> Iterator[tuple[packing.Rows, dict[int, int]]]:
+    """Packed rows and their texts' slots. Each text goes to the narrowest rows that hold it."""
+    widths = np.array([packing.width_for(len(text.tokens)) for text in texts])
+    for width in np.unique(widths).tolist():
+        members = np.flatnonzero(widths == width).tolist()
+        rows = packing.assign([len(texts[member].tokens) for member in members], width)
+        # A lone query need not pay for a whole chunk.
+        size = devices.count() * (1 if len(rows) == 1 else max(1, chunk_tokens // width))
+        for start in range(0, len(rows), size):
+            assigned = [[members[at] for at in row] for row in rows[start : start + size]]
+            yield packing.fill(texts, assigned, size, width)
+
+
+def encode(
+    spec: bert.BertSpec,
+    params: devices.Params,
+    texts: Sequence[packing.Text],
+    chunk_tokens: int | None = None,
+) -> np.ndarray:
+    """[texts, D] in float32. `params` are on the devices."""
+    vectors = np.empty((len(texts), spec.layer.width), np.float32)
+
+    def collect(result: Any, places: dict[int, int]) -> None:
+        vectors[list(places)] = np.asarray(result).reshape(-1, spec.layer.width)[
+            list(places.values())
+        ]
+
+    running = []
+    for rows, places in chunks(texts, devices.inference_tokens(chunk_tokens)):
+        running.append((_program(spec)(params, devices.shard(rows)), places))
+        if len(running) > 2:  # The host packs ahead of the devices, but not without bound.
+            collect(*running.pop(0))
+    for result in running:
+        collect(*result)
+    return vectors

@@ -1,0 +1,114 @@
+"""Whole-or-nothing writes to a disk or bucket.
+
+Every host makes the same calls in the same order, and only the lead's bytes are kept.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+import numpy as np
+from etils import epath
+
+from rankcore import devices
+from rankcore.errors import UserError
+
+Path = epath.Path
+PathLike = str | os.PathLike[str]
+
+
+def is_local(path: PathLike) -> bool:
+    return "://" not in str(path)
+
+
+def resolve(path: PathLike) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)) if is_local(path) else path)
+
+
+def exists(path: Path) -> bool:
+    """The lead's view, so that all hosts skip the same stages."""
+    return devices.agree(path.exists())
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file that appears at `path` only once it is complete."""
+    if devices.is_lead():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.parent / f".{path.name}.partial"
+        try:
+            with partial.open("wb") as file:
+                yield file
+                if is_local(path):
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    else:
+        with open(os.devnull, "wb") as file:
+            yield file
+    devices.agree(True)
+
+
+def remove(folder: Path) -> None:
+    if devices.is_lead():
+        folder.rmtree(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent) + "\n")
+
+
+@contextlib.contextmanager
+def reading_stored(path: Path) -> Iterator[None]:
+    """Names a stored file that something else has removed or damaged."""
+    try:
+        yield
+    except Exception as error:  # Each format's library has error types of its own.
+        raise UserError(
+            f"{path} is missing or damaged ({error}). Restore it from a copy."
+        ) from None
+
+
+def read_json(path: Path) -> Any:
+    with reading_stored(path):
+        return json.loads(path.read_bytes())
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    array = np.ascontiguousarray(array)
+    with writing(path) as file:  # `np.save` would hide why a write failed.
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(array.reshape(-1).data)
+
+
+def read_array(path: Path) -> np.ndarray:
+    """Memory-mapped where the file is on a disk."""
+    with reading_stored(path):
+        if is_local(path):
+            return np.asarray(np.load(path, mmap_mode="r"))
+        with path.open("rb") as file:
+            return np.load(file)
+
+
+def digest(value: Any) -> str:
+    """A short name for a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def fingerprint(paths: Mapping[str, Path]) -> dict[str, str]:
+    """The SHA-256 of each file."""
+    hashes = {}
+    for name, path in paths.items():
+        with path.open("rb") as file:
+            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes

@@ -1,0 +1,156 @@
+"""The post-norm transformer layer that BERT, RoBERTa and BART have in common.
+
+Axes: R rows, Q query positions, K key positions, D width, H heads, F features of a head.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from rankcore import dropout
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    """The exact GELU. `jax.nn.gelu` uses erfc, which is several times slower than erf."""
+    return 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "gelu": gelu,
+    "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
+    "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
+    "relu": jax.nn.relu,
+}
+INIT = nn.initializers.normal(0.02)
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerSpec:
+    width: int
+    heads: int
+    hidden: int
+    epsilon: float
+    activation: str = "gelu"
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    key_bias: bool = True
+    dtype: str = "float32"  # Of the computation; parameters are always float32.
+
+    @property
+    def flops_per_token(self) -> int:
+        """Of the matrix products of one forward pass, attention scores aside."""
+        return 2 * self.width * (4 * self.width + 2 * self.hidden)
+
+    def dense(self, features: int, name: str, bias: bool = True) -> nn.Dense:
+        return nn.Dense(features, use_bias=bias, dtype=self.dtype, kernel_init=INIT, name=name)
+
+    def norm(self, name: str) -> nn.LayerNorm:
+        return nn.LayerNorm(self.epsilon, dtype=self.dtype, use_fast_variance=False, name=name)
+
+    def table(self, rows: int, name: str) -> nn.Embed:
+        # No dtype: that would cast the whole table to look up a few rows.
+        return nn.Embed(rows, self.width, embedding_init=INIT, name=name)
+
+
+class Memory(NamedTuple):
+    """Projected keys and values, each [R, H, K, F]."""
+
+    keys: jax.Array
+    values: jax.Array
+
+
+class Noise(NamedTuple):
+    """Dropout keys of the attending tokens [R, Q] and of the attended ones [R, K]."""
+
+    queries: jax.Array
+    keys: jax.Array
+
+
+def segment_mask(query_segments_RxQ: jax.Array, key_segments_RxK: jax.Array) -> jax.Array:
+    """[R, Q, K]: true where query and key belong to one segment."""
+    return query_segments_RxQ[:, :, None] == key_segments_RxK[:, None, :]
+
+
+def attend(
+    queries_RxHxQxF: jax.Array,
+    memory: Memory,
+    mask_RxQxK: jax.Array,
+    drop: Callable[[jax.Array], jax.Array] = lambda weights: weights,
+) -> jax.Array:
+    """Scaled dot-product attention. A query with nothing to see gets the mean value."""
+    scaled = queries_RxHxQxF * queries_RxHxQxF.shape[-1] ** -0.5
+    logits = jnp.einsum("rhqf,rhkf->rhqk", scaled, memory.keys, preferred_element_type=jnp.float32)
+    weights = jax.nn.softmax(jnp.where(mask_RxQxK[:, None], logits, -1e30))
+    return jnp.einsum("rhqk,rhkf->rhqf", drop(weights).astype(scaled.dtype), memory.values)
+
+
+class Attention(nn.Module):
+    """Multi-head attention with its residual connection and LayerNorm."""
+
+    spec: LayerSpec
+
+    def setup(self) -> None:
+        spec = self.spec
+        self.query = spec.dense(spec.width, "query")
+        self.key = spec.dense(spec.width, "key", spec.key_bias)
+        self.value = spec.dense(spec.width, "value")
+        self.out = spec.dense(spec.width, "out")
+        self.norm = spec.norm("norm")
+        self.dropout = dropout.Dropout(spec.dropout)
+
+    def _heads(self, x_RxQxD: jax.Array) -> jax.Array:
+        return x_RxQxD.reshape(*x_RxQxD.shape[:2], self.spec.heads, -1).swapaxes(1, 2)
+
+    def remember(self, keys_RxKxD: jax.Array, values_RxKxD: jax.Array) -> Memory:
+        return Memory(self._heads(self.key(keys_RxKxD)), self._heads(self.value(values_RxKxD)))
+
+    def __call__(
+        self, x_RxQxD: jax.Array, memory: Memory, mask_RxQxK: jax.Array, noise: Noise | None = None
+    ) -> jax.Array:
+        def drop(weights: jax.Array) -> jax.Array:
+            if noise is None or self.spec.attention_dropout == 0:
+                return weights
+            heads = jnp.arange(self.spec.heads)[:, None]
+            rows = dropout.combine(dropout.site_keys(self, noise.queries)[:, None], heads)
+            columns = noise.keys[:, None, None]
+            return dropout.drop(weights, self.spec.attention_dropout, rows[..., None], columns)
+
+        mixed = attend(self._heads(self.query(x_RxQxD)), memory, mask_RxQxK, drop)
+        update = self.out(mixed.swapaxes(1, 2).reshape(x_RxQxD.shape))
+        return self.norm(x_RxQxD + self.dropout(update, noise.queries if noise else None))
+
+
+class FeedForward(nn.Module):
+    """The position-wise network with its residual connection and LayerNorm."""
+
+    spec: LayerSpec
+
+    @nn.compact
+    def __call__(self, x: jax.Array, keys: jax.Array | None = None) -> jax.Array:
+        spec = self.spec
+        hidden = ACTIVATIONS[spec.activation](spec.dense(spec.hidden, "up")(x))
+        update = spec.dense(spec.width, "down")(hidden)
+        return spec.norm("norm")(x + dropout.Dropout(spec.dropout)(update, keys))
+
+
+class EncoderLayer(nn.Module):
+    """Updates `x` from `context`: the same states, or those from which `x` was picked."""
+
+    spec: LayerSpec
+
+    @nn.compact
+    def __call__(
+        self,
+        x_RxQxD: jax.Array,
+        context_RxKxD: jax.Array,
+        mask_RxQxK: jax.Array,
+        noise: Noise | None = None,
+    ) -> jax.Array:
+        attention = Attention(self.spec, name="attention")
+        x = attention(x_RxQxD, attention.remember(context_RxKxD, context_RxKxD), mask_RxQxK, noise)
+        return FeedForward(self.spec, name="feed_forward")(x, noise.queries if noise else None)

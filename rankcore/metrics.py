@@ -1,0 +1,67 @@
+"""Ranking metrics of one query, from the ranks of its relevant items.
+
+`ranks` has one entry per relevant item: its 1-based rank, or infinity if it was not retrieved.
+Relevance is binary. Of equal scores, the earlier candidate or catalogue row ranks first.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Metric = Callable[[np.ndarray], float]
+PerQuery = dict[str, list[float]]
+
+
+def order_by_score(scores: np.ndarray) -> np.ndarray:
+    return np.argsort(-scores, kind="stable")
+
+
+def ranks_of(relevant: np.ndarray, ranking: np.ndarray) -> np.ndarray:
+    """The ranks of the `relevant` items in `ranking`, a list of items from the best on."""
+    ranks = np.full(len(relevant), np.inf)
+    item, position = np.nonzero(relevant[:, None] == ranking)
+    ranks[item] = position + 1
+    return ranks
+
+
+def first_hit_mrr(ranks: np.ndarray, k: int) -> float:
+    """The reciprocal rank of the first hit, as in retrieval."""
+    return float(1 / ranks.min()) if ranks.min() <= k else 0.0
+
+
+def all_clicks_mrr(ranks: np.ndarray) -> float:
+    """The mean reciprocal rank of all relevant items, as in MIND."""
+    return float(np.mean(1 / ranks))
+
+
+def ndcg(ranks: np.ndarray, k: int) -> float:
+    ideal = np.arange(min(k, len(ranks))) + 1
+    return float(np.sum(1 / np.log2(ranks[ranks <= k] + 1)) / np.sum(1 / np.log2(ideal + 1)))
+
+
+def recall(ranks: np.ndarray, k: int) -> float:
+    return float(np.mean(ranks <= k))
+
+
+# UniTRec's HR@k is the share of the clicks in the top k, not whether any is there.
+hit_ratio = recall
+
+
+def auc(ranks: np.ndarray, candidates: int) -> float:
+    """The share of relevant-irrelevant pairs in the right order; NaN if there is no such pair."""
+    positives, negatives = len(ranks), candidates - len(ranks)
+    if not negatives:
+        return np.nan
+    misordered = ranks.sum() - positives * (positives + 1) / 2
+    return float(1 - misordered / (positives * negatives))
+
+
+def per_query(metrics: Mapping[str, Metric], ranks: Sequence[np.ndarray]) -> PerQuery:
+    return {name: [metric(query) for query in ranks] for name, metric in metrics.items()}
+
+
+def means(values: Mapping[str, Any]) -> dict[str, float]:
+    """Each metric's mean over the queries for which it is defined, if there is one."""
+    defined = {name: np.array(each)[~np.isnan(each)] for name, each in values.items()}
+    return {name: float(each.mean()) for name, each in defined.items() if len(each)}

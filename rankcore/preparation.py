@@ -1,0 +1,52 @@
+"""The start of every run: check all that can be wrong, then bind the workdir and store the data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from rankcore import backbone as backbones
+from rankcore import store
+from rankcore.backbone import Backbone
+from rankcore.config import RunConfig
+from rankcore.errors import UserError
+from rankcore.workdir import Workdir
+
+T = TypeVar("T")
+STAGE = "prepared"
+
+
+def prepare(
+    workdir: Workdir,
+    config: RunConfig,
+    fingerprint: Mapping[str, str],
+    kind: type[T],
+    *,
+    key: Any,
+    backbone: str,
+    architectures: Sequence[str],
+    read: Callable[[], T],
+    check: Callable[[T], None],
+    tokenize: Callable[[T, Backbone], T],
+) -> T:
+    """The tokenized data. `key` is every setting that `read` and `tokenize` depend on.
+
+    Nothing is stored before the checks pass, so a corrected command can use the same workdir.
+    """
+    if workdir.started:
+        if workdir.imported:
+            raise UserError(
+                f"{workdir.path} holds an imported model. Use --mode=evaluate or predict."
+            )
+        workdir.check_same(config, fingerprint)
+        if store.holds(workdir / STAGE):
+            workdir.offer(STAGE, [fingerprint, backbone, key])
+            return store.load(workdir / STAGE, kind)
+    donor = workdir.donor(STAGE, [fingerprint, backbone, key])
+    data = store.load(donor, kind) if donor else read()
+    check(data)
+    pretrained = backbones.fetch(backbone, architectures)
+    backbones.weights_folder(backbone)
+    data = data if donor else tokenize(data, pretrained)
+    workdir.start(config, fingerprint, pretrained)
+    store.save(workdir / STAGE, data)
+    workdir.offer(STAGE, [fingerprint, backbone, key])
+    return store.load(workdir / STAGE, kind)

@@ -1,0 +1,40 @@
+"""Notices and progress on standard error: a bar on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from rankcore import devices
+
+T = TypeVar("T")
+QUIET_SECONDS = 3
+SECONDS_BETWEEN_LINES = 30
+
+
+def say(message: str) -> None:
+    if devices.is_lead():
+        tqdm.write(message, file=sys.stderr)
+
+
+def track(steps: Sequence[T], title: str, done: int = 0) -> Iterator[T]:
+    """Yields `steps`, which follow `done` earlier ones. Short stages stay silent."""
+    total = done + len(steps)
+    if sys.stderr.isatty() and devices.is_lead():
+        yield from tqdm(steps, title, total, leave=False, initial=done, delay=1)
+        return
+    start = time.monotonic()
+    due = start + QUIET_SECONDS
+    for finished, step in enumerate(steps, 1):
+        yield step
+        if (now := time.monotonic()) >= due and finished < len(steps):
+            left = (now - start) / finished * (len(steps) - finished)
+            say(f"{title}: {done + finished}/{total}, about {tqdm.format_interval(left)} left")
+            due = now + SECONDS_BETWEEN_LINES
+
+
+def blocks(size: int, block: int, title: str) -> Iterator[slice]:
+    """Tracks consecutive slices of `range(size)`."""
+    return track([slice(at, min(at + block, size)) for at in range(0, size, block)], title)

@@ -1,0 +1,55 @@
+"""Stores a dataclass of arrays, string columns and JSON values as a folder."""
+
+import dataclasses
+import typing
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rankcore import files
+
+T = TypeVar("T")
+MANIFEST = "manifest.json"
+
+
+def holds(folder: files.Path) -> bool:
+    return files.exists(folder / MANIFEST)
+
+
+def _save(folder: files.Path, name: str, value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {
+            field.name: _save(folder, f"{name}{field.name}.", getattr(value, field.name))
+            for field in dataclasses.fields(value)
+        }
+    if isinstance(value, np.ndarray):
+        files.write_array(folder / f"{name}npy", value)
+        return f"{name}npy"
+    if isinstance(value, pa.Array):
+        with files.writing(folder / f"{name}parquet") as file:
+            pq.write_table(pa.table({"value": value}), file)
+        return f"{name}parquet"
+    return value
+
+
+def save(folder: files.Path, record: Any) -> None:
+    """The manifest comes last, so a folder that has one is whole."""
+    files.write_json(folder / MANIFEST, _save(folder, "", record))
+
+
+def _load(folder: files.Path, kind: Any, entry: Any) -> Any:
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        kinds = typing.get_type_hints(kind)
+        return kind(**{name: _load(folder, kinds[name], value) for name, value in entry.items()})
+    if kind is np.ndarray:
+        return files.read_array(folder / entry)
+    if kind is pa.Array:
+        with files.reading_stored(folder / entry), (folder / entry).open("rb") as file:
+            return pq.ParquetFile(file).read()["value"].combine_chunks()
+    return entry
+
+
+def load(folder: files.Path, kind: type[T]) -> T:
+    return _load(folder, kind, files.read_json(folder / MANIFEST))

@@ -1,0 +1,1 @@
+"""UIA: one bi-encoder for keyword search, query by example and complementary items."""

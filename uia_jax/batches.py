@@ -1,0 +1,75 @@
+"""The batch of each step: shuffled triples, packed."""
+
+import numpy as np
+
+from rankcore import packing, shuffling
+from rankcore.tokens import Tokenizer
+from uia_jax.config import UiaConfig
+from uia_jax.dataset import Dataset
+from uia_jax.negatives import Triples
+from uia_jax.towers import NO_LABEL, Batch, Framer, Towers
+
+
+def pool_mask(batch_size: int, pool: int | None) -> np.ndarray:
+    """[B, 2B]: each run of `pool` requests sees its own positives and negatives."""
+    group = np.arange(batch_size) // (pool or batch_size)
+    return group[:, None] == np.tile(group, 2)
+
+
+def without_false_negatives(allowed: np.ndarray, dataset: Dataset, triples: Triples) -> np.ndarray:
+    """Hides from each request itself and its other training positives."""
+    items = np.concatenate([triples.positive, triples.negative])
+    known = [
+        np.isin(items, dataset.positives[task][request]) | (items == request)
+        for task, request in zip(triples.task, triples.request, strict=True)
+    ]
+    return allowed & ~np.array(known) | np.eye(*allowed.shape, dtype=bool)
+
+
+class Batches:
+    def __init__(
+        self,
+        config: UiaConfig,
+        towers: Towers,
+        tokenizer: Tokenizer,
+        dataset: Dataset,
+        triples: Triples,
+        phase: int,
+    ) -> None:
+        self._config, self._towers, self._dataset, self._triples = config, towers, dataset, triples
+        self._frame = Framer(tokenizer, config.model.task_label)
+        self._limit = min(config.model.max_tokens, towers.spec.max_tokens)
+        self._seed = config.seed, phase
+        self.order = shuffling.Epochs(len(triples.task), config.train.batch_size, self._seed)
+        samples = [self.streams(step) for step in range(packing.SAMPLE_BATCHES)]
+        longest = dataset.tokens[int(dataset.tokens.lengths.argmax())]
+        longest_framed = max(
+            len(self._frame(longest, task, self._limit).tokens) for task in range(3)
+        )
+        self.packer = packing.Packer.fit(samples, longest_framed, config.train.chunk_tokens)
+
+    def _texts(self, entities: np.ndarray, tasks: np.ndarray, step: int) -> list[packing.Text]:
+        keys = packing.text_keys(4 * entities.astype(np.int64) + tasks + 1, *self._seed, step)
+        return [
+            self._frame(self._dataset.tokens[entity], task, self._limit, key)
+            for entity, task, key in zip(
+                entities.tolist(), tasks.tolist(), keys.tolist(), strict=True
+            )
+        ]
+
+    def streams(self, step: int) -> list[list[packing.Text]]:
+        triples = self._triples.take(self.order(step))
+        items = np.concatenate([triples.positive, triples.negative])
+        streams = [
+            self._texts(triples.request, triples.task, step),
+            self._texts(items, np.full(len(items), NO_LABEL), step),
+        ]
+        return [streams[0] + streams[1]] if self._towers.shared else streams
+
+    def __call__(self, step: int) -> list[Batch]:
+        negatives = self._config.negatives
+        allowed = pool_mask(self._config.train.batch_size, negatives.pool)
+        if negatives.mask_false:
+            triples = self._triples.take(self.order(step))
+            allowed = without_false_negatives(allowed, self._dataset, triples)
+        return [Batch(self.packer(self.streams(step)), allowed)]

@@ -1,0 +1,137 @@
+"""UIA's settings. The defaults follow the authors' code; `recommended` is our recipe."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Literal
+
+from rankcore.config import DataConfig, RunConfig, TrainConfig, Variant, setting
+from rankcore.names import TASKS
+
+Task = Literal["search", "similar", "complement"]
+
+
+@dataclasses.dataclass
+class UiaData(DataConfig):
+    format: Literal["own", "esci"] = "own"
+    locale: str = "us"
+    split: Literal["auto", "given", "time", "request", "triple", "query"] = "auto"
+    split_seed: int = setting(4680, low=0)
+    tasks: tuple[Task, ...] = TASKS
+    max_per_query: int | None = setting(10, low=1)  # Training positives kept per request.
+    max_per_anchor: int | None = setting(5, low=1)
+    similar_share: float = setting(1.0, low=0, high=1)
+    drop_identical: bool = True  # Training pairs whose two items have one text.
+
+
+@dataclasses.dataclass
+class UiaModel:
+    backbone: str = "sentence-transformers/msmarco-bert-base-dot-v5"
+    shared_towers: bool = False
+    task_label: bool = True
+    pooling: Literal["auto", "cls", "mean"] = "cls"
+    similarity: Literal["auto", "dot", "cosine"] = "dot"
+    cosine_scale: float = setting(20.0, low=0)
+    dropout: float | None = setting(None, low=0, high=0.9)  # Default: the backbone's.
+    max_tokens: int = setting(128, low=16)
+    max_item_tokens: int = setting(256, low=16)  # When indexing.
+
+
+@dataclasses.dataclass
+class Negatives:
+    search: Literal["related", "bm25", "random"] = "related"  # The sources of phase 1.
+    similar: Literal["bm25", "random"] = "random"
+    complement: Literal["bm25", "random"] = "bm25"
+    depth: int = setting(200, low=1)
+    min_list: int = setting(10, low=0)  # A pair whose BM25 list is shorter is left out.
+    pool: int | None = setting(96, low=1)  # Requests that share their items; None for all.
+    mask_false: bool = False
+    mine_with_label: bool = False
+
+
+@dataclasses.dataclass
+class Evaluation:
+    exclude_self: bool = False  # Removes an item request from its own results.
+    max_requests: int | None = setting(None, low=1)  # Per task and split.
+    max_similar_requests: int | None = setting(None, low=1)
+    max_validation_requests: int | None = setting(2000, low=1)  # Per task, during training.
+    per_user: bool = False  # A query is one user's request at one time.
+
+
+@dataclasses.dataclass
+class Personalization:
+    enabled: bool = False
+    history: int = setting(5, low=1, high=1000)
+    id_width: int = setting(128, low=1)
+    task_width: int = setting(64, low=1)
+    batch_size: int = setting(96, low=1)
+    learning_rate: float = setting(1e-3, low=0)
+    epochs: int = setting(8, low=1)
+    max_steps: int | None = setting(None, low=1)
+
+
+@dataclasses.dataclass
+class UiaConfig(RunConfig):
+    family = "uia"
+
+    phases: int = setting(2, low=1, high=2)
+    serve: Literal["model", "best", "auto"] = "model"  # `auto`: `best`, unless nothing is trained.
+    data: UiaData = dataclasses.field(default_factory=UiaData)
+    model: UiaModel = dataclasses.field(default_factory=UiaModel)
+    negatives: Negatives = dataclasses.field(default_factory=Negatives)
+    evaluation: Evaluation = dataclasses.field(default_factory=Evaluation)
+    personalization: Personalization = dataclasses.field(default_factory=Personalization)
+
+    @property
+    def serves_best(self) -> bool:
+        return self.serve == "best" or (self.serve == "auto" and self.train.max_steps != 0)
+
+
+def recommended() -> UiaConfig:
+    """For a shop's own log."""
+    return UiaConfig(
+        phases=1,
+        serve="auto",
+        data=UiaData(max_per_query=None, max_per_anchor=None),
+        model=UiaModel(
+            backbone="sentence-transformers/all-MiniLM-L6-v2",
+            shared_towers=True,
+            pooling="auto",
+            similarity="auto",
+            max_tokens=64,
+        ),
+        negatives=Negatives(
+            search="random", complement="random", min_list=0, pool=None, mask_false=True
+        ),
+        evaluation=Evaluation(exclude_self=True),
+        train=TrainConfig(batch_size=64, learning_rate=5e-5, epochs=3, cpu_minutes=14),
+    )
+
+
+def _row(label: str, phases: int, changes: Mapping[str, object] = {}) -> Variant:
+    # Fusion with BM25 would hide what a row changes.
+    return Variant(label, {"serve": "model", "phases": phases, **changes})
+
+
+def _per_task(
+    name: str, label: str, phases: int, changes: Mapping[str, object]
+) -> dict[str, Variant]:
+    return {
+        f"{name}_{task}": _row(label, phases, {"data.tasks": (task,), **changes}) for task in TASKS
+    }
+
+
+NO_LABEL, HALF_QBE = {"model.task_label": False}, {"data.similar_share": 0.5}
+VARIANTS = {
+    "full": _row("UIA", 2),
+    "phase1_only": _row("Phase1Only", 1),
+    "no_label": _row("No label", 2, NO_LABEL),
+    "no_label_phase1": _row("No label, phase 1", 1, NO_LABEL),
+    **_per_task("isolated", "IsolatedTasks", 1, {}),
+    "half_qbe": _row("HalfQBE", 2, HALF_QBE),
+    "half_qbe_phase1": _row("HalfQBE, phase 1", 1, HALF_QBE),
+    "early_split": _row("Early Split", 1, {"data.split": "query"}),
+    "request_split": _row("UIA, request split", 2, {"data.split": "request"}),
+    "untuned": _row("Untuned backbone", 1, {"train.max_steps": 0}),
+    **_per_task("dpr", "DPR", 1, NO_LABEL),
+    **_per_task("ance", "ANCE", 2, NO_LABEL),
+}

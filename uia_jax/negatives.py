@@ -1,0 +1,117 @@
+"""A phase's training triples: capped pairs, each with one negative that stays fixed.
+
+Mining goes block by block and stores each, so it needs little memory and resumes.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from rankcore import files, progress, store
+from rankcore.names import COMPLEMENT, SEARCH, SIMILAR, TASKS, TRAIN
+from rankcore.sources import Dropped
+from uia_jax.config import UiaConfig, UiaData
+from uia_jax.dataset import Dataset
+
+BLOCK_PAIRS = 16384
+NO_NEGATIVE = -1
+
+# The ranked items of some requests of a task.
+Retrieve = Callable[[int, np.ndarray], Sequence[np.ndarray]]
+
+
+class Triples(NamedTuple):
+    task: np.ndarray
+    request: np.ndarray
+    positive: np.ndarray
+    negative: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Triples":
+        return Triples(*(column[rows] for column in self))
+
+
+@dataclasses.dataclass(frozen=True)
+class Mined:
+    pairs: int
+
+
+def capped_pairs(
+    dataset: Dataset, data: UiaData, task: int, *seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """A task's training requests and positives, sorted by request."""
+    requests, items = dataset.pairs(TRAIN, task)
+    order = np.lexsort((np.random.default_rng([*seed, task]).random(len(items)), requests))
+    requests, items = requests[order], items[order]
+    cap = (data.max_per_query if task == SEARCH else data.max_per_anchor) or len(items)
+    keep = np.arange(len(items)) - np.searchsorted(requests, requests) < cap
+    if data.drop_identical and task != SEARCH:
+        texts = dataset.items.texts
+        keep &= np.asarray(pc.not_equal(texts.take(requests), texts.take(items)), bool)
+    return requests[keep], items[keep]
+
+
+def _draw(
+    dataset: Dataset,
+    config: UiaConfig,
+    phase: int,
+    task: int,
+    pairs: tuple[np.ndarray, np.ndarray],
+    retrieve: Retrieve,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """One negative for each pair."""
+    options, known = config.negatives, dataset.positives
+    origin = getattr(options, TASKS[task]) if phase == 1 else "model"
+    lists = {}
+    if origin != "random":
+        distinct = np.unique(pairs[0])
+        lists = dict(zip(distinct.tolist(), retrieve(task, distinct), strict=True))
+    negatives = np.full(len(pairs[0]), NO_NEGATIVE, np.int32)
+    for row, (request, positive) in enumerate(zip(*(side.tolist() for side in pairs), strict=True)):
+        barred = {positive}
+        if phase == 2 or options.mask_false:
+            barred.update(known[task][request].tolist())
+        if options.mask_false:
+            barred.add(request)
+        offers = (
+            [known[SIMILAR][positive], known[COMPLEMENT][positive]] if origin == "related" else []
+        )
+        long_enough = origin not in ("related", "bm25") or len(lists[request]) >= options.min_list
+        if long_enough:
+            if request in lists:
+                offers.append(lists[request])
+            offers.append(rng.integers(dataset.item_count, size=32))
+        # The first allowed item of a shuffled offer is a uniform draw from its allowed items.
+        shuffled = (item for offer in offers for item in rng.permutation(offer).tolist())
+        negatives[row] = next((item for item in shuffled if item not in barred), NO_NEGATIVE)
+    return negatives
+
+
+def task_triples(
+    dataset: Dataset,
+    config: UiaConfig,
+    phase: int,
+    task: int,
+    retrieve: Retrieve,
+    folder: files.Path,
+) -> Triples:
+    requests, positives = capped_pairs(dataset, config.data, task, config.seed, phase)
+    blocks = [np.zeros(0, np.int32)]
+    for block in progress.blocks(len(requests), BLOCK_PAIRS, f"Mining {TASKS[task]} negatives"):
+        path = folder / f"{block.start}-{block.stop}.npy"
+        if not files.exists(path):
+            rng = np.random.default_rng([config.seed, phase, task, block.start, 1])
+            pairs = requests[block], positives[block]
+            files.write_array(path, _draw(dataset, config, phase, task, pairs, retrieve, rng))
+        blocks.append(files.read_array(path))
+    store.save(folder, Mined(len(requests)))
+    triples = Triples(np.full(len(requests), task), requests, positives, np.concatenate(blocks))
+    usable = np.flatnonzero(triples.negative != NO_NEGATIVE)
+    Dropped().note(f"{TASKS[task]} pairs without a negative to draw", len(requests) - len(usable))
+    if task == SIMILAR:
+        shuffled = np.random.default_rng([config.seed, phase, 2]).permutation(usable)
+        usable = np.sort(shuffled[: round(config.data.similar_share * len(usable))])
+    return triples.take(usable)

@@ -1,0 +1,236 @@
+"""UniTRec's network: BART with local attention, a score head and a perplexity score.
+
+Axes: R rows, E encoder positions, T decoder positions, S candidates of a row, C counted targets,
+D width, V vocabulary.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from rankcore import layers
+from rankcore.devices import Params
+from unitrec_jax.config import UnitrecModel
+from unitrec_jax.rows import DecoderRows, EncoderRows, Readout
+
+POSITION_OFFSET = 2
+TARGETS_PER_CHUNK = 512  # Of a row. Their logits take 100 MB.
+
+
+@dataclasses.dataclass(frozen=True)
+class BartSpec:
+    encoder: layers.LayerSpec
+    decoder: layers.LayerSpec
+    encoder_depth: int
+    decoder_depth: int
+    local_layers: int
+    vocabulary: int
+    positions: int
+    embedding_scale: float
+    discriminative: bool
+    perplexity: bool
+    max_temperature: float
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], model: UnitrecModel, dtype: str) -> "BartSpec":
+        """From a Hugging Face config. UniTRec trains without dropout."""
+        encoder, decoder = (
+            layers.LayerSpec(
+                config["d_model"],
+                config[f"{side}_attention_heads"],
+                config[f"{side}_ffn_dim"],
+                epsilon=1e-5,
+                activation=config["activation_function"],
+                key_bias=False,  # It would shift all of a query's logits alike.
+                dtype=dtype,
+            )
+            for side in ("encoder", "decoder")
+        )
+        depth = config["encoder_layers"]
+        return cls(
+            encoder,
+            decoder,
+            depth,
+            config["decoder_layers"],
+            depth if model.local_layers is None else min(model.local_layers, depth),
+            config["vocab_size"],
+            config["max_position_embeddings"],
+            config["d_model"] ** 0.5 if config["scale_embedding"] else 1.0,
+            model.discriminative,
+            model.perplexity,
+            model.max_temperature,
+        )
+
+    def flops(self, encoder: float, decoder: float, targets: float) -> float:
+        """Of the forward pass over one row with so many positions of each kind."""
+        width = self.encoder.width
+        encoding = (
+            self.encoder_depth * encoder * (self.encoder.flops_per_token + 4 * width * encoder)
+        )
+        attending = 4 * width * (width * (encoder + decoder) + decoder * (encoder + decoder))
+        decoding = self.decoder_depth * (decoder * self.decoder.flops_per_token + attending)
+        return encoding + decoding + 2 * width * self.vocabulary * targets * self.perplexity
+
+
+class Piece(NamedTuple):
+    """Part of a training batch. A row's examples take consecutive slots, the click first."""
+
+    histories: EncoderRows
+    candidates: DecoderRows
+    readout: Readout
+    weights: Any  # [R, examples of a row]: one over the batch size, or 0.
+
+
+class DecoderLayer(nn.Module):
+    spec: layers.LayerSpec
+
+    def setup(self) -> None:
+        self.attention = layers.Attention(self.spec)
+        self.cross_attention = layers.Attention(self.spec)
+        self.feed_forward = layers.FeedForward(self.spec)
+
+    def remember(self, history_RxExD: jax.Array) -> layers.Memory:
+        return self.cross_attention.remember(history_RxExD, history_RxExD)
+
+    def __call__(
+        self,
+        x_RxTxD: jax.Array,
+        memory: layers.Memory,
+        own_RxTxT: jax.Array,
+        history_RxTxE: jax.Array,
+    ) -> jax.Array:
+        x = self.attention(x_RxTxD, self.attention.remember(x_RxTxD, x_RxTxD), own_RxTxT)
+        return self.feed_forward(self.cross_attention(x, memory, history_RxTxE))
+
+
+class UniTRec(nn.Module):
+    spec: BartSpec
+    remat: bool = False
+
+    def setup(self) -> None:
+        spec, encoder, decoder = self.spec, self.spec.encoder, self.spec.decoder
+        wrap: Any = nn.remat if self.remat else lambda layer: layer
+        self.words = encoder.table(spec.vocabulary, "words")
+        self.encoder_positions = encoder.table(
+            spec.positions + POSITION_OFFSET, "encoder_positions"
+        )
+        self.decoder_positions = decoder.table(
+            spec.positions + POSITION_OFFSET, "decoder_positions"
+        )
+        self.local_positions = nn.Embed(
+            spec.positions, encoder.width, embedding_init=nn.initializers.zeros
+        )
+        self.encoder_norm, self.decoder_norm = (
+            encoder.norm("encoder_norm"),
+            decoder.norm("decoder_norm"),
+        )
+        self.encoder = [wrap(layers.EncoderLayer)(encoder) for _ in range(spec.encoder_depth)]
+        self.decoder = [wrap(DecoderLayer)(decoder) for _ in range(spec.decoder_depth)]
+        if spec.discriminative:
+            self.score_head = nn.Dense(1, use_bias=False, kernel_init=layers.INIT)
+        if spec.perplexity:
+            self.temperature = self.param("temperature", nn.initializers.ones, (1,))
+
+    def encode(self, rows: EncoderRows) -> list[layers.Memory]:
+        """Each decoder layer's keys and values of the histories, projected once for all candidates."""
+        x = self.encoder_norm(
+            self.words(rows.tokens) * self.spec.embedding_scale
+            + self.encoder_positions(rows.positions + POSITION_OFFSET)
+            + self.local_positions(rows.local_positions)
+        )
+        self.sow("intermediates", "encoder_states", x)
+        for depth, layer in enumerate(self.encoder):
+            segments = rows.turns if depth < self.spec.local_layers else rows.users
+            x = layer(x, x, layers.segment_mask(segments, segments))
+            self.sow("intermediates", "encoder_states", x)
+        return [layer.remember(x) for layer in self.decoder]
+
+    def decode(
+        self, memories: list[layers.Memory], users_RxE: jax.Array, rows: DecoderRows
+    ) -> jax.Array:
+        x = self.decoder_norm(
+            self.words(rows.tokens) * self.spec.embedding_scale
+            + self.decoder_positions(rows.positions + POSITION_OFFSET)
+        )
+        self.sow("intermediates", "decoder_states", x)
+        causal = jnp.tri(rows.tokens.shape[1], dtype=bool)
+        own, history = (
+            layers.segment_mask(rows.slots, rows.slots) & causal,
+            layers.segment_mask(rows.users, users_RxE),
+        )
+        for layer, memory in zip(self.decoder, memories, strict=True):
+            x = layer(x, memory, own, history)
+            self.sow("intermediates", "decoder_states", x)
+        return x
+
+    def read(self, states_RxTxD: jax.Array, readout: Readout) -> tuple[Any, Any]:
+        """The discriminative and perplexity scores, each [R, S] or None."""
+        discriminative = perplexity = None
+        if self.spec.discriminative:
+            last_RxSxD = jnp.take_along_axis(states_RxTxD, readout.last[..., None], 1)
+            discriminative = self.score_head(last_RxSxD.astype(jnp.float32))[..., 0]
+        if self.spec.perplexity:
+            counted_RxCxD = jnp.take_along_axis(states_RxTxD, readout.positions[..., None], 1)
+            logs_RxC = log_probabilities(counted_RxCxD, readout.targets, self.words.embedding)
+            owns_RxSxC = jnp.arange(readout.last.shape[1])[:, None] == readout.slots[:, None]
+            perplexity = (owns_RxSxC * logs_RxC[:, None]).sum(-1) / jnp.maximum(
+                owns_RxSxC.sum(-1), 1
+            )
+        return discriminative, perplexity
+
+    def __call__(
+        self, histories: EncoderRows, candidates: DecoderRows, readout: Readout
+    ) -> tuple[Any, Any]:
+        return self.read(self.decode(self.encode(histories), histories.users, candidates), readout)
+
+
+def log_probabilities(
+    states_RxCxD: jax.Array, targets_RxC: jax.Array, words_VxD: jax.Array
+) -> jax.Array:
+    """Of each target under the tied embeddings, with only a chunk's logits alive at a time."""
+    words = words_VxD.astype(states_RxCxD.dtype)
+
+    def chunk(part: tuple[jax.Array, jax.Array]) -> jax.Array:
+        logits = jnp.einsum("rcd,vd->rcv", part[0], words, preferred_element_type=jnp.float32)
+        return jnp.take_along_axis(logits, part[1][..., None], -1)[..., 0] - jax.nn.logsumexp(
+            logits, -1
+        )
+
+    rows, targets = targets_RxC.shape
+    chunks = next(
+        n for n in range(1, targets + 1) if targets % n == 0 and targets <= n * TARGETS_PER_CHUNK
+    )
+    if chunks == 1:
+        return chunk((states_RxCxD, targets_RxC))
+    parts = (
+        a.reshape(rows, chunks, -1, *a.shape[2:]).swapaxes(0, 1)
+        for a in (states_RxCxD, targets_RxC)
+    )
+    return jax.lax.map(jax.checkpoint(chunk), tuple(parts)).swapaxes(0, 1).reshape(rows, targets)
+
+
+def losses(model: UniTRec, params: Params, piece: Piece, choices: int) -> dict[str, jax.Array]:
+    """The cross-entropy of the click among an example's `choices` candidates, for each head."""
+    scores: Any = model.apply({"params": params}, piece.histories, piece.candidates, piece.readout)
+    logits = {}
+    if model.spec.discriminative:
+        logits["discriminative"] = scores[0]
+    if model.spec.perplexity:
+        limit = model.spec.max_temperature
+        logits["perplexity"] = scores[1] * jnp.clip(params["temperature"], 1 / limit, limit)
+
+    def loss(logits_RxS: jax.Array) -> jax.Array:
+        grouped = logits_RxS[:, : piece.weights.shape[1] * choices].reshape(
+            *piece.weights.shape, choices
+        )
+        clicks = jnp.zeros(piece.weights.shape, jnp.int32)
+        return (
+            optax.softmax_cross_entropy_with_integer_labels(grouped, clicks) * piece.weights
+        ).sum()
+
+    return {name: loss(each) for name, each in logits.items()}

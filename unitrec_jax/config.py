@@ -1,0 +1,105 @@
+"""UniTRec's settings. The defaults are the authors' for NewsRec."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Literal
+
+from rankcore.config import DataConfig, RunConfig, TrainConfig, Variant, setting
+
+Architecture = Literal["unitrec", "gru4rec", "sasrec", "bert4rec", "sim", "unbert", "embedding"]
+
+
+@dataclasses.dataclass
+class UnitrecData(DataConfig):
+    format: Literal["own", "mind", "quote", "engage"] = "mind"
+    subreddit: Literal["technology", "funny", "todayilearned"] = "technology"
+    candidates: int = setting(20, low=2)  # Own data: the next item and the others drawn beside it.
+    max_turns: int = setting(50, low=1)  # Own data: the latest events that form a history.
+
+
+@dataclasses.dataclass
+class UnitrecModel:
+    architecture: Architecture = "unitrec"
+    backbone: str = "facebook/bart-base"
+    pretrained: bool = True
+    local_layers: int | None = setting(3, low=0)  # None: every encoder layer.
+    discriminative: bool = True
+    perplexity: bool = True
+    fusion: Literal["softmax", "ranks", "harmonic"] = "softmax"
+    max_temperature: float = setting(100.0, low=1)
+    history_tokens: int = setting(1024, low=2)
+    candidate_tokens: int = setting(64, low=2)
+    baseline_backbone: str = "roberta-base"
+    embedding_backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@dataclasses.dataclass
+class Evaluation:
+    max_queries: int | None = setting(None, low=1)  # Per split.
+    max_validation_queries: int | None = setting(None, low=1)
+
+
+def paper_training(
+    batch_size: int = 128, learning_rate: float = 4e-5, epochs: int = 2
+) -> TrainConfig:
+    """`batch_size` is global: the authors' two GPUs together."""
+    return TrainConfig(
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        epochs=epochs,
+        warmup_share=0.05,
+        schedule="cosine",
+        beta2=0.98,
+        epsilon=1e-7,
+        weight_decay=0.0,
+    )
+
+
+@dataclasses.dataclass
+class UnitrecConfig(RunConfig):
+    family = "unitrec"
+
+    negatives: int = setting(4, low=1)
+    train: TrainConfig = dataclasses.field(default_factory=paper_training)
+    data: UnitrecData = dataclasses.field(default_factory=UnitrecData)
+    model: UnitrecModel = dataclasses.field(default_factory=UnitrecModel)
+    evaluation: Evaluation = dataclasses.field(default_factory=Evaluation)
+
+    @property
+    def backbone(self) -> str:
+        """The pretrained model that this architecture starts from."""
+        model = self.model
+        own = {"unitrec": model.backbone, "embedding": model.embedding_backbone}
+        return own.get(model.architecture, model.baseline_backbone)
+
+
+def recommended() -> UnitrecConfig:
+    """For a shop's own log."""
+    return UnitrecConfig(
+        data=UnitrecData(format="own"),
+        model=UnitrecModel(history_tokens=512),
+        train=dataclasses.replace(paper_training(batch_size=16), cpu_minutes=20),
+        evaluation=Evaluation(max_queries=2000, max_validation_queries=300),
+    )
+
+
+def _baseline(
+    label: str, architecture: Architecture, changes: Mapping[str, object] = {}
+) -> Variant:
+    return Variant(label, {"model.architecture": architecture, **changes})
+
+
+VARIANTS = {
+    "full": Variant("UniTRec", {}),
+    "no_bart_init": Variant("No BART initialisation", {"model.pretrained": False}),
+    "no_local": Variant("No local attention", {"model.local_layers": 0}),
+    "no_global": Variant("No global attention", {"model.local_layers": None}),
+    "discriminative_only": Variant("Discriminative score only", {"model.perplexity": False}),
+    "perplexity_only": Variant("Perplexity score only", {"model.discriminative": False}),
+    "gru4rec": _baseline("GRU4Rec", "gru4rec"),
+    "sasrec": _baseline("SASRec", "sasrec"),
+    "bert4rec": _baseline("BERT4Rec", "bert4rec"),
+    "roberta_sim": _baseline("RoBERTa-Sim", "sim"),
+    "unbert": _baseline("UNBERT", "unbert"),
+    "untuned_embedding": _baseline("Untuned embedding", "embedding", {"train.max_steps": 0}),
+}

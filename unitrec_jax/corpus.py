@@ -1,0 +1,129 @@
+"""Texts and impressions as arrays: what all four data formats become.
+
+An entry is a turn or a candidate: one message or, in EngageRec, several.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rankcore import tables
+from rankcore.ragged import Ragged
+from rankcore.sources import Dropped
+from rankcore.tokens import Tokenizer
+
+
+class Impression(NamedTuple):
+    name: str
+    user: str  # Empty if unknown.
+    history: Sequence[int]  # Entries, oldest first.
+    candidates: Sequence[int]  # Impressions that share a pool pass the same object.
+    positives: Sequence[int]  # Positions in `candidates`.
+
+
+@dataclasses.dataclass(frozen=True)
+class Impressions:
+    names: pa.Array
+    users: pa.Array
+    histories: Ragged
+    pools: Ragged
+    pool: np.ndarray
+    positives: Ragged
+
+    @classmethod
+    def of(cls, rows: Sequence[Impression]) -> "Impressions":
+        pools = {id(row.candidates): row.candidates for row in rows}
+        numbers = {pool: number for number, pool in enumerate(pools)}
+        return cls(
+            tables.strings([row.name for row in rows]),
+            tables.strings([row.user for row in rows]),
+            Ragged.of([row.history for row in rows]),
+            Ragged.of(list(pools.values())),
+            np.array([numbers[id(row.candidates)] for row in rows], np.int32),
+            Ragged.of([row.positives for row in rows]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.pool)
+
+    def candidates(self, row: int) -> np.ndarray:
+        return self.pools[self.pool[row]]
+
+    def clicked(self, row: int) -> np.ndarray:
+        return self.candidates(row)[self.positives[row]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    messages: pa.Array
+    entries: Ragged  # The messages of each entry.
+    names: pa.Array  # Of the entries.
+    tokens: Ragged  # Of the entries: each message, then the end token.
+    train: Impressions
+    valid: Impressions
+    test: Impressions
+    unlabelled: Impressions
+    dropped: dict[str, int]
+
+    def text(self, entry: int) -> str:
+        return " / ".join(self.messages.take(self.entries[entry]).to_pylist())
+
+
+class Builder:
+    """Collects a reader's entries and impressions."""
+
+    def __init__(self) -> None:
+        self.dropped = Dropped()
+        self.numbers: dict[str, int] = {}
+        self._messages: dict[str, int] = {}
+        self._entries: list[list[int]] = []
+        self._splits: dict[str, list[Impression]] = {
+            s: [] for s in ("train", "valid", "test", "unlabelled")
+        }
+
+    def entry(self, name: str, *messages: str) -> int:
+        """The entry's number. The first text given for a name wins."""
+        if name not in self.numbers:
+            self.numbers[name] = len(self._entries)
+            self._entries.append(
+                [self._messages.setdefault(m, len(self._messages)) for m in messages]
+            )
+        return self.numbers[name]
+
+    def add(self, split: str, impression: Impression) -> None:
+        self._splits[split].append(impression)
+
+    def _usable(self, split: str) -> Impressions:
+        rows = self._splits[split]
+        if split != "unlabelled":
+            clicked = [row for row in rows if len(row.positives)]
+            self.dropped.note(f"{split} impressions without a click", len(rows) - len(clicked))
+            rows = clicked
+        if split == "train":
+            contrasted = [row for row in rows if len(row.positives) < len(row.candidates)]
+            self.dropped.note("train impressions without a negative", len(rows) - len(contrasted))
+            rows = contrasted
+        return Impressions.of(rows)
+
+    def finish(self) -> Corpus:
+        splits = {split: self._usable(split) for split in self._splits}
+        return Corpus(
+            tables.strings(list(self._messages)),
+            Ragged.of(self._entries),
+            tables.strings(list(self.numbers)),
+            Ragged.of([]),
+            dropped=dict(self.dropped),
+            **splits,
+        )
+
+
+def tokenized(corpus: Corpus, tokenizer: Tokenizer, limit: int) -> Corpus:
+    messages = tokenizer(corpus.messages, limit)
+    entries = [
+        np.concatenate([np.append(messages[message], tokenizer.end) for message in entry])[:limit]
+        for entry in corpus.entries
+    ]
+    return dataclasses.replace(corpus, tokens=Ragged.of(entries))

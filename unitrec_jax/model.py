@@ -1,0 +1,71 @@
+"""UniTRec as a `Model`, and the choice between it and a baseline."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rankcore import backbone as backbones
+from rankcore import bert, devices
+from rankcore.backbone import Backbone
+from rankcore.devices import Params
+from unitrec_jax import bart, pieces, scoring, weights
+from unitrec_jax.baselines import Baseline
+from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.framing import Framer
+from unitrec_jax.queries import Model, Query, Recipe, Scores
+
+LAYOUT_SAMPLES = 8
+CPU_CHUNK_TOKENS, ACCELERATOR_CHUNK_TOKENS = 2304, 8192
+
+
+class Recommender:
+    def __init__(self, config: UnitrecConfig, backbone: Backbone) -> None:
+        self.config = config
+        dtype = devices.compute_dtype(config.precision)
+        self.spec = bart.BartSpec.from_config(backbone.config, config.model, dtype)
+        start = backbone.config["decoder_start_token_id"]
+        self.frame = Framer(config, backbone.tokenizer, start, self.spec.positions)
+
+    def initial_params(self) -> Params:
+        source, seed = self.config.model.backbone, self.config.seed
+        if not self.config.model.pretrained:
+            return weights.random_params(self.spec, seed)
+        return weights.pretrained_params(self.spec, backbones.weights(source), source, seed)
+
+    def examples(self, queries: Sequence[Query]) -> list[pieces.Example]:
+        frame = self.frame
+        return [
+            pieces.Example(frame.history(q.history), [frame.candidate(c) for c in q.candidates])
+            for q in queries
+        ]
+
+    def recipe(self, samples: Sequence[Sequence[Query]]) -> Recipe:
+        train, choices = self.config.train, len(samples[0][0].candidates)
+        framed = [self.examples(batch) for batch in samples[:LAYOUT_SAMPLES]]
+        tokens = train.chunk_tokens or (
+            CPU_CHUNK_TOKENS if devices.on_cpu() else ACCELERATOR_CHUNK_TOKENS
+        )
+        layout = pieces.fit(framed, self.spec, self.config.model.history_tokens, tokens)
+        network = bart.UniTRec(self.spec, train.remat)
+
+        def loss(params: Params, piece: bart.Piece) -> jax.Array:
+            return jnp.stack(list(bart.losses(network, params, piece, choices).values())).sum()
+
+        flops = np.mean([sum(self.spec.flops(*e.size.tolist()) for e in batch) for batch in framed])
+        return Recipe(lambda queries, _: layout(self.examples(queries)), loss, float(flops))
+
+    def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]:
+        examples = self.examples(queries)
+        histories, candidates = [e.history for e in examples], [e.candidates for e in examples]
+        return scoring.score(self.spec, params, histories, candidates, self.config.chunk_tokens)
+
+
+def architectures(config: UnitrecConfig) -> Sequence[str]:
+    """The kinds of backbone that the configured model can start from."""
+    return ("bart",) if config.model.architecture == "unitrec" else bert.MODEL_TYPES
+
+
+def build(config: UnitrecConfig, backbone: Backbone) -> Model:
+    return (Recommender if config.model.architecture == "unitrec" else Baseline)(config, backbone)

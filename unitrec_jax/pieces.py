@@ -1,0 +1,104 @@
+"""Cuts a training batch into pieces of one or two shapes, whose gradients are accumulated."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rankcore import devices, packing
+from unitrec_jax import rows
+from unitrec_jax.bart import BartSpec, Piece
+from unitrec_jax.framing import Candidate, History
+
+ALIGNMENT = 16
+SCALES = np.arange(1, 6.01, 0.25)  # Row sizes to try, in mean examples.
+PIECE_OVERHEAD_TOKENS = 64  # Adding a piece's gradient costs about as much as so many tokens.
+
+
+class Example(NamedTuple):
+    history: History
+    candidates: list[Candidate]
+
+    @property
+    def size(self) -> np.ndarray:
+        """Its encoder positions, decoder positions and targets."""
+        targets = sum(len(candidate.counted) for candidate in self.candidates)
+        return np.array([len(self.history.tokens), sum(map(rows.cost, self.candidates)), targets])
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    capacity: tuple[int, ...]  # Of a row, like `Example.size`. It doubles for an example too large.
+    rows_per_device: int
+    longest_history: int
+
+    def _capacity(self, level: int) -> np.ndarray:
+        capacity = np.array(self.capacity) << level
+        capacity[0] = min(capacity[0], packing.round_up(self.longest_history, ALIGNMENT))
+        return capacity
+
+    def plan(self, sizes: np.ndarray) -> list[tuple[np.ndarray, int, list[list[int]]]]:
+        """Each piece's row capacity, row count and the examples of its rows. First fit, decreasing."""
+        opened: list[tuple[int, np.ndarray, list[int]]] = []
+        for example in np.argsort(-(sizes / self.capacity).max(axis=1), kind="stable").tolist():
+            row = next((row for row in opened if (sizes[example] <= row[1]).all()), None)
+            if row is None:
+                level = next(n for n in range(32) if (sizes[example] <= self._capacity(n)).all())
+                opened.append(row := (level, self._capacity(level), []))
+            np.subtract(row[1], sizes[example], out=row[1])
+            row[2].append(example)
+        pieces = []
+        for level in sorted({row[0] for row in opened}):
+            members = [row[2] for row in opened if row[0] == level]
+            count = devices.count() * max(1, self.rows_per_device >> 2 * level)
+            starts = range(0, len(members), count)
+            pieces += [(self._capacity(level), count, members[at : at + count]) for at in starts]
+        return pieces
+
+    def __call__(self, examples: Sequence[Example]) -> list[Piece]:
+        pieces, choices = [], len(examples[0].candidates)
+        for capacity, count, members in self.plan(np.array([example.size for example in examples])):
+            encoder, decoder, targets = capacity.tolist()
+            packed = [[examples[member] for member in row] for row in members]
+            weights = np.zeros((count, decoder // packing.TOKENS_PER_SLOT // choices), np.float32)
+            for number, row in enumerate(packed):
+                weights[number, : len(row)] = 1 / len(examples)
+            histories = rows.encoder_rows(
+                [[e.history for e in row] for row in packed], count, encoder
+            )
+            candidates = [
+                [(user, c) for user, e in enumerate(row) for c in e.candidates] for row in packed
+            ]
+            pieces.append(
+                Piece(histories, *rows.decoder_rows(candidates, count, decoder, targets), weights)
+            )
+        return pieces
+
+
+def fit(
+    samples: Sequence[Sequence[Example]], spec: BartSpec, longest_history: int, chunk_tokens: int
+) -> Layout:
+    """The layout that trains on the sample batches with the least computation."""
+    batches = [np.array([example.size for example in batch]) for batch in samples]
+    mean = np.concatenate(batches).mean(axis=0)
+    overhead = spec.flops(PIECE_OVERHEAD_TOKENS, PIECE_OVERHEAD_TOKENS, 0) * devices.count()
+
+    def cost(layout: Layout) -> float:
+        plans = (piece for sizes in batches for piece in layout.plan(sizes))
+        return sum(
+            count * spec.flops(*capacity.tolist()) + overhead for capacity, count, _ in plans
+        )
+
+    layouts = []
+    for scale in SCALES:
+        capacity = tuple(packing.round_up(size, ALIGNMENT) for size in mean * scale)
+        single = Layout(capacity, 1, longest_history)
+        needed = max(len(single.plan(sizes)) for sizes in batches)
+        most = max(1, chunk_tokens // (capacity[0] + capacity[1]))
+        even = math.ceil(needed / math.ceil(needed / most))
+        layouts += [
+            dataclasses.replace(single, rows_per_device=count) for count in sorted({1, even})
+        ]
+    return min(layouts, key=cost)

@@ -1,0 +1,45 @@
+"""What UniTRec and its baselines take and give, so that one run serves them all."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from rankcore import steps
+from rankcore.devices import Params
+from unitrec_jax.corpus import Corpus
+
+
+class Query(NamedTuple):
+    """Token ids, each text closed by the end token. In training, the first candidate is the click."""
+
+    history: Sequence[np.ndarray]  # Oldest first.
+    candidates: Sequence[np.ndarray]
+
+    @classmethod
+    def of(cls, corpus: Corpus, history: np.ndarray, candidates: np.ndarray) -> "Query":
+        return cls(
+            *([corpus.tokens[entry] for entry in entries] for entries in (history, candidates))
+        )
+
+
+class Scores(NamedTuple):
+    """One value per candidate; None from a model without that head."""
+
+    discriminative: np.ndarray | None
+    perplexity: np.ndarray | None
+
+
+class Recipe(NamedTuple):
+    pack: Callable[[Sequence[Query], int], Sequence[Any]]  # A batch and its step, to pieces.
+    loss: steps.Loss
+    forward_flops: float  # Of a typical batch.
+
+
+class Model(Protocol):
+    def initial_params(self) -> Params: ...
+
+    def recipe(self, samples: Sequence[Sequence[Query]]) -> Recipe:
+        """How to train, in shapes that fit these sample batches."""
+
+    def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]: ...
