@@ -162,6 +162,7 @@ class Variant:
 
     label: str
     changes: Mapping[str, Any]
+    in_paper: bool = True
 
 
 def with_variant(config: T, name: str, variants: Mapping[str, Variant]) -> T:

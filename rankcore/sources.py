@@ -72,7 +72,7 @@ def open_source(data: DataConfig, stems: Sequence[str]) -> Source:
     if data.path.startswith(TFDS_PREFIX):
         from rankcore import tfds
 
-        return tfds.Prepared(data.path.removeprefix(TFDS_PREFIX))
+        return tfds.Prepared(data.path.removeprefix(TFDS_PREFIX), stems)
     if data.path == DEMO:
         return Folder(files.Path(__file__).parent / "demo_shop", stems)
     return Folder(files.resolve(data.path), stems, data.encoding)

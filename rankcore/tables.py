@@ -25,6 +25,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 DELIMITERS = ",\t;|"
 MAX_LINES_ABOVE_HEADER = 30
 MAX_LINE_CHARACTERS = 2**24
+OTHER_ENCODING = "Save it as UTF-8, or name its encoding: --config.data.encoding=cp1252, say."
 
 Wanted = Mapping[str, str]  # Our name of a column -> its name in the source.
 
@@ -85,15 +86,20 @@ def find(folder: files.Path, stem: str) -> files.Path | None:
     return found[0] if found else None
 
 
+def _is_lfs_pointer(file: IO[bytes]) -> bool:
+    start = file.read(64)
+    file.seek(0)
+    return start.startswith(b"version https://git-lfs")
+
+
 @contextlib.contextmanager
 def _opened(path: files.Path, member: str | None = None) -> Iterator[IO[bytes]]:
     """The bytes of a file, or of the zip member with that base name."""
     try:
         with contextlib.ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))
-            if file.read(23) == b"version https://git-lfs":
+            if file.seekable() and _is_lfs_pointer(file):
                 raise UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-            file.seek(0)
             if member:
                 archive = zipfile.ZipFile(file)
                 inside = [name for name in archive.namelist() if name.split("/")[-1] == member]
@@ -121,10 +127,9 @@ def decode(file: IO[bytes], name: str, encoding: str, remedy: str) -> Iterator[s
         raise UserError(f"{name}: {error}. {remedy}") from None
 
 
-def lines(path: files.Path, encoding: str, member: str | None = None) -> Iterator[str]:
-    remedy = (
-        "Save it as UTF-8, or pass its encoding, as in --config.data.encoding=cp1252 or utf-16."
-    )
+def lines(
+    path: files.Path, encoding: str, member: str | None = None, remedy: str = OTHER_ENCODING
+) -> Iterator[str]:
     with _opened(path, member) as file:
         yield from decode(file, str(path), encoding, remedy)
 

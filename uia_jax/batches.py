@@ -60,11 +60,10 @@ class Batches:
     def streams(self, step: int) -> list[list[packing.Text]]:
         triples = self._triples.take(self.order(step))
         items = np.concatenate([triples.positive, triples.negative])
-        streams = [
-            self._texts(triples.request, triples.task, step),
-            self._texts(items, np.full(len(items), NO_LABEL), step),
-        ]
-        return [streams[0] + streams[1]] if self._towers.shared else streams
+        requests = self._texts(triples.request, triples.task, step)
+        return self._towers.streams(
+            requests, self._texts(items, np.full(len(items), NO_LABEL), step)
+        )
 
     def __call__(self, step: int) -> list[Batch]:
         negatives = self._config.negatives

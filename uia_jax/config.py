@@ -130,7 +130,9 @@ VARIANTS = {
     "half_qbe": _row("HalfQBE", 2, HALF_QBE),
     "half_qbe_phase1": _row("HalfQBE, phase 1", 1, HALF_QBE),
     "early_split": _row("Early Split", 1, {"data.split": "query"}),
-    "request_split": _row("UIA, request split", 2, {"data.split": "request"}),
+    "request_split": dataclasses.replace(
+        _row("UIA, request split", 2, {"data.split": "request"}), in_paper=False
+    ),
     "untuned": _row("Untuned backbone", 1, {"train.max_steps": 0}),
     **_per_task("dpr", "DPR", 1, NO_LABEL),
     **_per_task("ance", "ANCE", 2, NO_LABEL),

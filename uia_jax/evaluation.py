@@ -52,7 +52,7 @@ def per_user(config: UiaConfig) -> bool:
 
 
 def _judged(
-    dataset: Dataset, config: UiaConfig, split: int, task: int, limit: int | None
+    dataset: Dataset, config: UiaConfig, split: int, task: int, limit: int | None, turns: int
 ) -> Judged:
     events, rows, timeline = dataset.events, dataset.rows(split, task), Timeline(dataset)
     columns = [
@@ -77,7 +77,7 @@ def _judged(
         request = Request(task, text, dataset.tokens[entity], UNKNOWN if task == SEARCH else entity)
         name = text if task == SEARCH else dataset.items.ids[entity].as_py()
         if per_user(config):
-            history = timeline.history(user, time, config.personalization.history)
+            history = timeline.history(user, time, turns)
             request, name = request._replace(user=user, history=history), f"{name}#{number}"
         judged.names.append(name)
         judged.requests.append(request)
@@ -85,14 +85,23 @@ def _judged(
     return judged
 
 
-def judged(dataset: Dataset, config: UiaConfig, split: int, cap: int | None = None) -> list[Judged]:
+def judged(
+    dataset: Dataset, config: UiaConfig, split: int, cap: int | None = None, history: int = 0
+) -> list[Judged]:
     """The configured tasks that have requests in the split, with at most `cap` queries each."""
     options, found = config.evaluation, []
     for task in sorted(map(TASKS.index, config.data.tasks)):
         caps = cap, options.max_requests, options.max_similar_requests if task == SIMILAR else None
         if len(dataset.rows(split, task)):
             found.append(
-                _judged(dataset, config, split, task, min(filter(None, caps), default=None))
+                _judged(
+                    dataset,
+                    config,
+                    split,
+                    task,
+                    min(filter(None, caps), default=None),
+                    history or config.personalization.history,
+                )
             )
     return found
 
@@ -160,7 +169,7 @@ def section(
     )
 
 
-def _systems(retriever: Retriever, queries: Judged) -> dict[str, list[Ranking]]:
+def rank_with_baselines(retriever: Retriever, queries: Judged) -> dict[str, list[Ranking]]:
     systems: dict[str, list[Ranking]] = {results.MODEL: []}
     baselines = {"BM25": blending.BM25_ALONE, "Popularity": blending.POPULARITY_ALONE}
     if retriever.blends:
@@ -206,7 +215,8 @@ def evaluate(retriever: Retriever, dataset: Dataset, workdir: Workdir) -> result
         for name in sorted(set(config.data.tasks) - {TASKS[each.task] for each in tasks}):
             progress.say(f"Skipping {name} on {SPLITS[split]}: it has no requests there.")
         sections += [
-            section(dataset, q, _systems(retriever, q), workdir / "rankings") for q in tasks
+            section(dataset, q, rank_with_baselines(retriever, q), workdir / "rankings")
+            for q in tasks
         ]
     served = {"Served": workdir.serving["description"]}
     found = results.Results(

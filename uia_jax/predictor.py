@@ -11,6 +11,7 @@ from rankcore.errors import UserError, unknown
 from rankcore.names import SEARCH, TASKS
 from rankcore.workdir import Workdir
 from uia_jax import serving
+from uia_jax.blending import Ranking
 from uia_jax.config import UiaConfig
 from uia_jax.dataset import Dataset
 from uia_jax.requests import UNKNOWN, Past, Request, Timeline
@@ -112,13 +113,14 @@ class Predictor:
             request = request._replace(user=user, history=tuple(history[-self._history :]))
         return Asked(request, int(k))
 
+    def rank(self, requests: Sequence[Request], k: int) -> list[Ranking]:
+        return self.retriever.rank(requests, k)
+
     def answer(self, asked: Sequence[Asked]) -> list[dict[str, list[Hit]]]:
         items, answers = self.retriever.catalogue.items, {}
         for k in sorted({each.k for each in asked}):
             group = {at: each.request for at, each in enumerate(asked) if each.k == k}
-            for at, (rows, scores) in zip(
-                group, self.retriever.rank(list(group.values()), k), strict=True
-            ):
+            for at, (rows, scores) in zip(group, self.rank(list(group.values()), k), strict=True):
                 found = (
                     items.ids.take(rows).to_pylist(),
                     scores.tolist(),

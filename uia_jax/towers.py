@@ -79,6 +79,11 @@ class Towers:
         """The tower of each of a batch's streams."""
         return ("item",) if self.shared else ("request", "item")
 
+    def streams(
+        self, requests: list[packing.Text], items: list[packing.Text]
+    ) -> list[list[packing.Text]]:
+        return [requests + items] if self.shared else [requests, items]
+
     def from_one(self, tower: Params) -> Params:
         return dict.fromkeys(self.names, tower)
 

@@ -214,7 +214,7 @@ def log_probabilities(
     return jax.lax.map(jax.checkpoint(chunk), tuple(parts)).swapaxes(0, 1).reshape(rows, targets)
 
 
-def losses(model: UniTRec, params: Params, piece: Piece, choices: int) -> dict[str, jax.Array]:
+def losses(model: UniTRec, choices: int, params: Params, piece: Piece) -> dict[str, jax.Array]:
     """The cross-entropy of the click among an example's `choices` candidates, for each head."""
     scores: Any = model.apply({"params": params}, piece.histories, piece.candidates, piece.readout)
     logits = {}
@@ -224,7 +224,7 @@ def losses(model: UniTRec, params: Params, piece: Piece, choices: int) -> dict[s
         limit = model.spec.max_temperature
         logits["perplexity"] = scores[1] * jnp.clip(params["temperature"], 1 / limit, limit)
 
-    def loss(logits_RxS: jax.Array) -> jax.Array:
+    def cross_entropy(logits_RxS: jax.Array) -> jax.Array:
         grouped = logits_RxS[:, : piece.weights.shape[1] * choices].reshape(
             *piece.weights.shape, choices
         )
@@ -233,4 +233,8 @@ def losses(model: UniTRec, params: Params, piece: Piece, choices: int) -> dict[s
             optax.softmax_cross_entropy_with_integer_labels(grouped, clicks) * piece.weights
         ).sum()
 
-    return {name: loss(each) for name, each in logits.items()}
+    return {name: cross_entropy(each) for name, each in logits.items()}
+
+
+def loss(model: UniTRec, choices: int, params: Params, piece: Piece) -> jax.Array:
+    return jnp.stack(list(losses(model, choices, params, piece).values())).sum()

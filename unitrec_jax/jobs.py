@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-
 from rankcore import config as configs
 from rankcore import devices, files, packing, preparation, progress, results, steps, store, training
 from rankcore.backbone import Backbone

@@ -1,9 +1,8 @@
 """UniTRec as a `Model`, and the choice between it and a baseline."""
 
+import functools
 from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from rankcore import backbone as backbones
@@ -48,11 +47,7 @@ class Recommender:
             CPU_CHUNK_TOKENS if devices.on_cpu() else ACCELERATOR_CHUNK_TOKENS
         )
         layout = pieces.fit(framed, self.spec, self.config.model.history_tokens, tokens)
-        network = bart.UniTRec(self.spec, train.remat)
-
-        def loss(params: Params, piece: bart.Piece) -> jax.Array:
-            return jnp.stack(list(bart.losses(network, params, piece, choices).values())).sum()
-
+        loss = functools.partial(bart.loss, bart.UniTRec(self.spec, train.remat), choices)
         flops = np.mean([sum(self.spec.flops(*e.size.tolist()) for e in batch) for batch in framed])
         return Recipe(lambda queries, _: layout(self.examples(queries)), loss, float(flops))
 

@@ -28,6 +28,20 @@ class Example(NamedTuple):
         return np.array([len(self.history.tokens), sum(map(rows.cost, self.candidates)), targets])
 
 
+def piece(
+    packed: Sequence[Sequence[Example]], count: int, capacity: Sequence[int], batch_size: int
+) -> Piece:
+    """The arrays of `count` rows, from the examples of each."""
+    encoder, decoder, targets = capacity
+    choices = len(packed[0][0].candidates)
+    weights = np.zeros((count, decoder // packing.TOKENS_PER_SLOT // choices), np.float32)
+    for number, row in enumerate(packed):
+        weights[number, : len(row)] = 1 / batch_size
+    histories = rows.encoder_rows([[e.history for e in row] for row in packed], count, encoder)
+    candidates = [[(user, c) for user, e in enumerate(row) for c in e.candidates] for row in packed]
+    return Piece(histories, *rows.decoder_rows(candidates, count, decoder, targets), weights)
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     capacity: tuple[int, ...]  # Of a row, like `Example.size`. It doubles for an example too large.
@@ -58,23 +72,15 @@ class Layout:
         return pieces
 
     def __call__(self, examples: Sequence[Example]) -> list[Piece]:
-        pieces, choices = [], len(examples[0].candidates)
-        for capacity, count, members in self.plan(np.array([example.size for example in examples])):
-            encoder, decoder, targets = capacity.tolist()
-            packed = [[examples[member] for member in row] for row in members]
-            weights = np.zeros((count, decoder // packing.TOKENS_PER_SLOT // choices), np.float32)
-            for number, row in enumerate(packed):
-                weights[number, : len(row)] = 1 / len(examples)
-            histories = rows.encoder_rows(
-                [[e.history for e in row] for row in packed], count, encoder
+        return [
+            piece(
+                [[examples[at] for at in row] for row in members],
+                count,
+                capacity.tolist(),
+                len(examples),
             )
-            candidates = [
-                [(user, c) for user, e in enumerate(row) for c in e.candidates] for row in packed
-            ]
-            pieces.append(
-                Piece(histories, *rows.decoder_rows(candidates, count, decoder, targets), weights)
-            )
-        return pieces
+            for capacity, count, members in self.plan(np.array([e.size for e in examples]))
+        ]
 
 
 def fit(

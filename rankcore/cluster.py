@@ -1,0 +1,49 @@
+"""Joins this process to the other hosts of a run."""
+
+import glob
+import importlib.util
+import os
+import sys
+import threading
+
+import jax
+
+LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+
+
+def on_tpu_vm() -> bool:
+    has_chips = bool(glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*"))
+    wanted = "tpu" in (os.environ.get("JAX_PLATFORMS") or "tpu")
+    return wanted and has_chips and importlib.util.find_spec("libtpu") is not None
+
+
+def _give_up(seconds: int) -> None:
+    print(
+        f"Timed out: not every worker arrived within {seconds} seconds. Start the same command on "
+        "each host, check --coordinator, --num_processes and --process_id, or raise --join_timeout.",
+        file=sys.stderr,
+        flush=True,
+    )
+    os._exit(1)
+
+
+def join(
+    coordinator: str | None, processes: int | None, process_id: int | None, seconds: int
+) -> None:
+    """Without a coordinator, JAX reads the cluster off its environment: a TPU slice, Slurm or MPI."""
+    # At its own time-out JAX aborts the process with a C++ trace, so ours comes first.
+    watchdog = threading.Timer(seconds, _give_up, [seconds])
+    watchdog.start()
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="deactivate" if coordinator else None,
+            coordinator_bind_address=coordinator
+            if (coordinator or "").startswith(LOOPBACK)
+            else None,
+            initialization_timeout=seconds + 60,
+        )
+    finally:
+        watchdog.cancel()

@@ -1,0 +1,1 @@
+"""Turns runs' results into a comparison table, its file formats, and one HTML page."""

@@ -1,0 +1,41 @@
+"""Writes `report.html` and the table's other formats."""
+
+import pathlib
+from collections.abc import Mapping, Sequence
+
+import jinja2
+
+from rankcore import files
+from rankcore.report import comparison, formats, plots
+from rankcore.report.comparison import Cell, Run
+
+
+def write(
+    folder: files.Path,
+    runs: Sequence[Run],
+    cells: Sequence[Cell],
+    source: str,
+    failures: Mapping[str, str],
+) -> None:
+    """`source` says where published figures come from; `failures` why rows are missing."""
+    for suffix, render in [
+        ("csv", formats.as_csv),
+        ("md", formats.markdown),
+        ("tex", formats.latex),
+    ]:
+        files.write_text(folder / f"table.{suffix}", render(cells))
+    text = pathlib.Path(__file__).with_name("page.html").read_text("utf-8")
+    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
+        text
+    )
+    page = template.render(
+        title=folder.name,
+        runs=runs,
+        tables=comparison.by_task(cells),
+        legend=comparison.LEGEND,
+        source=source if any(cell.published is not None for cell in cells) else None,
+        curves=plots.curves(runs),
+        effects=plots.effects(cells),
+        failures=failures,
+    )
+    files.write_text(folder / "report.html", page)

@@ -1,0 +1,55 @@
+"""Opening and training models from Python."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from rankcore import config as configs
+from rankcore.errors import UserError
+from rankcore.sources import Memory
+from rankcore.workdir import Workdir
+from rankjax import reporting, settings
+from rankjax.families import FAMILIES
+from uia_jax.config import UiaConfig
+from uia_jax.ranker import UiaRanker
+from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.predictor import UnitrecRanker
+
+
+def load(
+    workdir: str | os.PathLike[str], overrides: Mapping[str, Any] = {}
+) -> UiaRanker | UnitrecRanker:
+    """The model of a finished run or import. `overrides` takes execution keys, like `precision`."""
+    opened = Workdir(workdir)
+    config = settings.stored(opened, overrides)
+    if isinstance(config, UiaConfig):
+        return UiaRanker(config, opened)
+    assert isinstance(config, UnitrecConfig)
+    return UnitrecRanker(config, opened)
+
+
+def train(
+    config: str,
+    workdir: str | os.PathLike[str],
+    *,
+    items: Any = None,
+    events: Any = None,
+    overrides: Mapping[str, Any] = {},
+) -> UiaRanker | UnitrecRanker:
+    """Does what `--mode=run` does, and returns the model.
+
+    `config` is as in `--config`. `items` and `events` replace `data.path`: each is a list of dicts,
+    a dict of columns, or a pandas, Polars or Arrow table.
+    """
+    chosen, opened, source = settings.load(config, overrides), Workdir(workdir), None
+    if (items is None) != (events is None):
+        raise UserError("Pass both `items` and `events`, or neither.")
+    if items is not None:
+        chosen = configs.override(chosen, {"data.format": "own", "data.path": None})
+        source = Memory({"items": items, "events": events})
+    with opened.locked():
+        found = FAMILIES[chosen.family].jobs.run(chosen, opened, source)
+        reporting.write(
+            opened.path, chosen, [reporting.run_of(opened, reporting.label_of(chosen), found)]
+        )
+    return load(workdir, {"precision": chosen.precision, "chunk_tokens": chosen.chunk_tokens})

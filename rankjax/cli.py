@@ -1,0 +1,84 @@
+"""The command line: sets the process up, runs a mode, and turns failures into one message."""
+
+import errno
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from rankcore import allocator, signals
+from rankcore.errors import RunError, Terminated, UserError
+from rankjax import flags
+
+QUIET_LIBRARIES = {
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "GCSFS_NO_TELEMETRY": "1",
+}
+RESUME = "Finished work is kept, and the same command resumes."
+OUT_OF_MEMORY = (
+    "Out of memory. None of these changes the result: --config.train.chunk_tokens=2048 trains on "
+    "fewer tokens at a time, --config.train.remat=true recomputes activations, and "
+    f"--config.chunk_tokens=512 does less at a time in inference. {RESUME}"
+)
+
+
+def _execute(command: flags.Command) -> bool:
+    import jax
+
+    from rankcore import cluster, download
+    from rankjax import modes
+
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(download.cache_folder() / "xla"))
+    if command.coordinator or command.distributed or cluster.on_tpu_vm():
+        cluster.join(
+            command.coordinator, command.num_processes, command.process_id, command.join_timeout
+        )
+    with signals.handled(signals.stop):  # After joining, which installs a handler of its own.
+        try:
+            return modes.MODES[command.mode](command)
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
+                raise MemoryError from error
+            raise
+
+
+def _fail(message: object, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit status: 2 for a user's mistake, 1 for a fault or a failed check."""
+    if not arguments or {"-h", "-help", "--help", "--helpfull"} & set(arguments):
+        print(flags.USAGE)
+        return 0 if arguments else 2
+    try:
+        return 0 if _execute(flags.parse(arguments)) else 1
+    except UserError as error:
+        return _fail(f"Error: {error}", 2)
+    except RunError as error:
+        return _fail(f"Stopped: {error}", 1)
+    except MemoryError:
+        return _fail(OUT_OF_MEMORY, 1)
+    except KeyboardInterrupt:
+        return _fail(f"Interrupted. {RESUME}", 130)
+    except Terminated:
+        return _fail(f"Stopped by SIGTERM. {RESUME}", 0)
+    except BrokenPipeError:  # The reader, such as `head`, has all it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        return _fail(f"Stopped: {error}. {'The disk is full: free some space. ' * full}{RESUME}", 1)
+
+
+def main() -> int:
+    allocator.keep_freed_memory()
+    for name, value in QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    for library in ("absl", "matplotlib", "bm25s"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    return run(sys.argv[1:])

@@ -1,0 +1,48 @@
+"""The demo shop's texts, and the answers that close a demo run."""
+
+from rankcore import shop, sources
+from rankcore.config import DataConfig, RunConfig
+from rankcore.workdir import Workdir
+from uia_jax.config import UiaConfig
+from uia_jax.ranker import UiaRanker
+from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.predictor import UnitrecRanker
+
+QUERY, ITEM = "something to sleep in outdoors", "espresso-1"
+HISTORY, CANDIDATES = (
+    ("tent-1", "sleeping-bag-2"),
+    ("grinder-1", "camp-stove-1", "mouse-2", "leash-1"),
+)
+
+
+def texts() -> dict[str, str]:
+    data = DataConfig(path=sources.DEMO)
+    items = shop.read_items(sources.open_source(data, shop.TABLES), data, sources.Dropped())
+    return dict(zip(items.ids.to_pylist(), items.texts.to_pylist(), strict=True))
+
+
+def _listed(title: str, scored: list[tuple[float, str]]) -> str:
+    return "\n".join([f"\n{title}", *(f"  {score:6.2f}  {text}" for score, text in scored)])
+
+
+def answers(config: RunConfig, workdir: Workdir) -> str:
+    """Empty unless the run was on the demo shop."""
+    if isinstance(config, UnitrecConfig) and config.data.path == sources.DEMO:
+        history, candidates = ([texts()[item] for item in ids] for ids in (HISTORY, CANDIDATES))
+        scores = UnitrecRanker(config, workdir).rank(history, candidates)["score"]
+        return _listed(
+            f"after: {' | '.join(history)}",
+            sorted(zip(scores, candidates, strict=True), reverse=True),
+        )
+    if isinstance(config, UiaConfig) and config.data.path == sources.DEMO:
+        ranker = UiaRanker(config, workdir)
+        found = {
+            f"search: {QUERY}": ranker.search([QUERY], 3),
+            f"similar: {texts()[ITEM]}": ranker.similar([ITEM], 3),
+            f"complement: {texts()[ITEM]}": ranker.complement([ITEM], 3),
+        }
+        return "\n".join(
+            _listed(title, [(h["score"], h["text"]) for h in hits])
+            for title, (hits,) in found.items()
+        )
+    return ""

@@ -1,0 +1,112 @@
+"""The command line's flags. This module imports nothing slow."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from absl import flags
+
+from rankcore.errors import UserError, unknown
+
+USAGE = """\
+rankjax: train, evaluate and serve the text rankers UIA and UniTRec.
+
+usage: rankjax --config=FILE[:variant] [--workdir=DIR] [--mode=MODE] [--config.KEY=VALUE ...]
+
+  --config    a file, or a shipped name: uia_demo, uia_custom, uia_esci, unitrec_demo,
+              unitrec_custom, unitrec_news, unitrec_quote, unitrec_engage
+  --workdir   the run's folder or bucket path (default: runs/CONFIG)
+  --mode      run       prepare, train, evaluate and report; again, it resumes (default)
+              evaluate  score the workdir's model
+              predict   answer the JSON lines of --input, into --output or standard output
+              import    make a workdir from the authors' PyTorch checkpoint at --input
+              export    write the workdir's model to --output, for PyTorch
+              parity    compare with PyTorch, on a workdir or on a config's backbone
+              study     run the paper's variants and baselines, and compare them
+  --config.KEY=VALUE    such as data.path, model.backbone, train.batch_size, train.max_steps
+  --reranker=DIR        a UniTRec workdir that reorders UIA's top --rerank_depth (20)
+  --coordinator=HOST:PORT --num_processes=N --process_id=I   one process on each host
+  --distributed         the same, read from Slurm or MPI; a TPU slice needs neither
+  --join_timeout=S      how long to wait for the other hosts (300)
+
+example: rankjax --config=uia_custom --config.data.path=my_shop"""
+
+# The flags that only some modes read.
+MODE_FLAGS = {
+    "run": (),
+    "evaluate": ("reranker", "output"),
+    "predict": ("input", "output", "reranker"),
+    "import": ("input",),
+    "export": ("output",),
+    "parity": ("input",),
+    "study": (),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    overrides: dict[str, str]
+    mode: str = "run"
+    config: str | None = None
+    workdir: str | None = None
+    input: str | None = None
+    output: str | None = None
+    reranker: str | None = None
+    rerank_depth: int = 20
+    distributed: bool = False
+    coordinator: str | None = None
+    num_processes: int | None = None
+    process_id: int | None = None
+    join_timeout: int = 300
+
+
+def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """`--config.KEY=VALUE`, `--config.KEY VALUE` and a bare `--config.KEY`, which means true."""
+    overrides, rest, pending = {}, [], list(arguments)
+    while pending:
+        argument = pending.pop(0)
+        if not argument.startswith("--config."):
+            rest.append(argument)
+            continue
+        key, equals, value = argument.removeprefix("--config.").partition("=")
+        if not equals:
+            value = pending.pop(0) if pending and not pending[0].startswith("--") else "true"
+        overrides[key] = value
+    return overrides, rest
+
+
+def parse(arguments: Sequence[str]) -> Command:
+    overrides, rest = _split_overrides(arguments)
+    values = flags.FlagValues()
+    for field in dataclasses.fields(Command)[1:]:
+        if field.type is bool:
+            flags.DEFINE_bool(field.name, False, "", flag_values=values)
+        elif field.type in (int, int | None):
+            lowest = 0 if field.name == "process_id" else 1
+            flags.DEFINE_integer(field.name, None, "", lower_bound=lowest, flag_values=values)
+        else:
+            flags.DEFINE_string(field.name, None, "", flag_values=values)
+    try:
+        extra = values(["rankjax", *rest])[1:]
+    except flags.UnrecognizedFlagError as error:
+        raise unknown(
+            "flag", f"--{error.flagname}", [f"--{name}" for name in (*values, "config.KEY")]
+        ) from None
+    except flags.Error as error:
+        raise UserError(str(error)) from None
+    if extra:
+        raise UserError(
+            f"Unexpected argument {extra[0]!r}. Flags look like --config=FILE; see --help."
+        )
+    given = {name: value for name, value in values.flag_values_dict().items() if value is not None}
+    command = Command(overrides, **given)
+    if command.mode not in MODE_FLAGS:
+        raise unknown("--mode", command.mode, MODE_FLAGS)
+    for name in ("input", "output", "reranker"):
+        if name in given and name not in MODE_FLAGS[command.mode]:
+            modes = " or ".join(mode for mode, names in MODE_FLAGS.items() if name in names)
+            raise UserError(f"--mode={command.mode} takes no --{name}; --mode={modes} does.")
+    if 0 < len(given.keys() & {"coordinator", "num_processes", "process_id"}) < 3:
+        raise UserError("--coordinator, --num_processes and --process_id go together.")
+    if (command.process_id or 0) >= (command.num_processes or 1):
+        raise UserError("--process_id counts from 0, so it must be below --num_processes.")
+    return command

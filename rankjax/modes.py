@@ -1,0 +1,205 @@
+"""What each `--mode` does. Each returns whether it succeeded."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from rankcore import config as configs
+from rankcore import files, progress, tensor_files
+from rankcore.config import RunConfig
+from rankcore.errors import UserError
+from rankcore.workdir import Workdir
+from rankjax import demo, pipeline, prediction, reporting, settings, study
+from rankjax.families import FAMILIES
+from rankjax.flags import Command
+from uia_jax.config import UiaConfig
+from unitrec_jax.config import UnitrecConfig
+
+MIN_PARITY_TEXTS, MAX_PARITY_TEXTS = 4, 40
+
+
+def _needs(command: Command, flag: str, what: str) -> str:
+    if not (value := getattr(command, flag)):
+        raise UserError(f"--mode={command.mode} needs --{flag}={what}.")
+    return value
+
+
+def _config(command: Command) -> RunConfig:
+    return settings.load(
+        _needs(command, "config", "FILE, such as configs/uia_demo.py"), command.overrides
+    )
+
+
+def _workdir(command: Command, suffix: str = "") -> Workdir:
+    if command.config and not command.workdir:
+        return Workdir(settings.default_workdir(command.config) + suffix)
+    return Workdir(_needs(command, "workdir", "DIR"))
+
+
+def _opened(command: Command) -> tuple[RunConfig, Workdir]:
+    workdir = _workdir(command)
+    return settings.stored(workdir, command.overrides), workdir
+
+
+def _output(command: Command, folder: bool) -> None:
+    """Refuses, before any work, an --output that cannot be written or would destroy the input."""
+    if not command.output or command.output == "-" or not files.is_local(command.output):
+        return
+    path = files.resolve(command.output)
+    if command.input and path == files.resolve(command.input):
+        raise UserError("--output is the --input file. Name another.")
+    if path.exists() and path.is_dir() != folder:
+        raise UserError(f"--output must be a {'folder' if folder else 'file'}, and {path} is not.")
+    if folder and any((path / name).exists() for name in ("serving.json", "prepared")):
+        raise UserError(f"--output {path} is a workdir. Name another folder.")
+    nearest = next(each for each in (path, *path.parents) if each.exists())
+    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+        raise UserError(f"Cannot write to {path}. Pass another --output.")
+
+
+def _reranking(command: Command, config: RunConfig) -> tuple[UiaConfig, pipeline.Reranker]:
+    workdir = Workdir(str(command.reranker))
+    second = settings.stored(workdir, {"precision": config.precision})
+    if not isinstance(config, UiaConfig) or not isinstance(second, UnitrecConfig):
+        raise UserError("--workdir must hold the UIA model, and --reranker the UniTRec one.")
+    return config, pipeline.Reranker(workdir, second, command.rerank_depth)
+
+
+def _close(config: RunConfig, workdir: Workdir, found: Any, label: str | None = None) -> None:
+    run = reporting.run_of(workdir, label or reporting.label_of(config), found)
+    reporting.show(reporting.write(workdir.path, config, [run]))
+
+
+def run(command: Command) -> bool:
+    config, workdir = _config(command) if command.config else None, _workdir(command)
+    if config is None:  # Resumes from the workdir alone.
+        config = configs.override(
+            workdir.config(FAMILIES[workdir.record["model"]].config), command.overrides
+        )
+    with workdir.locked():
+        _close(config, workdir, FAMILIES[config.family].jobs.run(config, workdir))
+    if answers := demo.answers(config, workdir):
+        reporting.show(answers)
+    return True
+
+
+def evaluate(command: Command) -> bool:
+    config, workdir = _opened(command)
+    jobs = FAMILIES[config.family].jobs
+    if "data.path" in command.overrides and not workdir.imported:
+        workdir.check_same(config, jobs.fingerprint(config))
+    with workdir.locked():
+        if command.reranker:
+            _output(command, folder=True)
+            first, reranker = _reranking(command, config)
+            output = Workdir(command.output or workdir / "reranked")
+            _close(
+                config, output, pipeline.evaluate(first, workdir, reranker, output), "UIA + UniTRec"
+            )
+        else:
+            _close(config, workdir, jobs.evaluate(config, workdir))
+    return True
+
+
+def predict(command: Command) -> bool:
+    config, workdir = _opened(command)
+    _output(command, folder=False)
+    values = prediction.read(command.input)
+    if command.reranker:
+        first, reranker = _reranking(command, config)
+        predictor = pipeline.Predictor(first, workdir, reranker)
+    else:
+        predictor = FAMILIES[config.family].predictor(config, workdir)
+    prediction.answer(predictor, values, command.output)
+    return True
+
+
+def import_checkpoint(command: Command) -> bool:
+    folder = files.resolve(_needs(command, "input", "FOLDER, the authors' checkpoint"))
+    markers = {"uia": "model.pt", "unitrec": "args.json"}
+    family = next((family for family, name in markers.items() if (folder / name).exists()), None)
+    if family is None:
+        raise UserError(
+            f"{folder} is not a checkpoint folder: it has neither UIA's model.pt nor UniTRec's "
+            "args.json. To start from a Hugging Face model, pass it as --config.model.backbone."
+        )
+    config = (
+        _config(command)
+        if command.config
+        else configs.override(FAMILIES[family].config(), command.overrides)
+    )
+    if config.family != family:
+        raise UserError(
+            f"{folder} holds a {family} checkpoint, but --config is for {config.family}."
+        )
+    workdir = _workdir(command)
+    with workdir.locked():
+        workdir.check_unused()
+        FAMILIES[family].interchange.import_checkpoint(config, folder, workdir)
+    progress.say(f"Imported into {workdir.path}")
+    return True
+
+
+def export(command: Command) -> bool:
+    folder = files.resolve(_needs(command, "output", "FOLDER"))
+    config, workdir = _opened(command)
+    _output(command, folder=True)
+    tensor_files.require_torch("--mode=export")
+    FAMILIES[config.family].interchange.export(config, workdir, folder)
+    progress.say(f"Exported to {folder}")
+    return True
+
+
+def _parity_texts(path: str | None) -> list[str]:
+    """The lines of a text file, or the texts of `predict` lines."""
+    if path is None:
+        return list(demo.texts().values())[::5][:MAX_PARITY_TEXTS]
+    texts = [line.strip() for line in prediction.lines(path)]
+    if path.lower().endswith((".jsonl", ".json")):
+        lines = [
+            value if isinstance(value, dict) else {"text": value}
+            for _, value in prediction.read(path)
+        ]
+        values = (
+            line.get(field)
+            for line in lines
+            for field in ("text", "request", "history", "candidates")
+        )
+        texts = [
+            t
+            for value in values
+            for t in (value if isinstance(value, list) else [value])
+            if isinstance(t, str)
+        ]
+    if not (texts := list(dict.fromkeys(filter(None, texts)))):
+        raise UserError(f"{path} holds no texts. Write one a line.")
+    padding = _parity_texts(None)[: max(0, MIN_PARITY_TEXTS - len(texts))]
+    return texts[:MAX_PARITY_TEXTS] + padding
+
+
+def parity(command: Command) -> bool:
+    tensor_files.require_torch("--mode=parity")
+    from rankcore.parity import report
+
+    on_workdir = command.workdir and (not command.config or _workdir(command).started)
+    config, workdir = _opened(command) if on_workdir else (_config(command), None)
+    return report(
+        FAMILIES[config.family].parity().subject(config, workdir, _parity_texts(command.input))
+    )
+
+
+def run_study(command: Command) -> bool:
+    config, workdir = _config(command), _workdir(command, "-study")
+    with workdir.locked():
+        return study.run(config, workdir)
+
+
+MODES: dict[str, Callable[[Command], bool]] = {
+    "run": run,
+    "evaluate": evaluate,
+    "predict": predict,
+    "import": import_checkpoint,
+    "export": export,
+    "parity": parity,
+    "study": run_study,
+}

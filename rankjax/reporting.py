@@ -1,0 +1,41 @@
+"""The report and closing table of one run or of many."""
+
+from collections.abc import Mapping, Sequence
+
+from rankcore import config as configs
+from rankcore import devices, files, logbook, results
+from rankcore.config import RunConfig
+from rankcore.report import comparison, formats
+from rankcore.report.comparison import Run
+from rankcore.workdir import Workdir
+from rankjax.families import FAMILIES
+
+
+def label_of(config: RunConfig) -> str:
+    """The paper's row that the config is, or else the model's name."""
+    variants, values = list(FAMILIES[config.family].variants.values()), configs.flatten(config)
+    fitting = [v for v in variants if all(values[key] == value for key, value in v.changes.items())]
+    fitting = [v for v in fitting if v.in_paper]
+    return max(fitting, key=lambda variant: len(variant.changes), default=variants[0]).label
+
+
+def run_of(workdir: Workdir, label: str, found: results.Results) -> Run:
+    return Run(workdir.path.name, label, found, logbook.read(workdir))
+
+
+def write(
+    folder: files.Path, config: RunConfig, runs: Sequence[Run], failures: Mapping[str, str] = {}
+) -> str:
+    """Writes the report, and returns the table for the terminal."""
+    from rankcore.report import page  # Matplotlib is slow to import.
+
+    published = FAMILIES[config.family].published
+    cells = comparison.compare(runs, published.FIGURES)
+    page.write(folder, runs, cells, published.SOURCE, failures)
+    split = runs[0].results.final()[0].split
+    return f"Results on {split}:\n{formats.plain(cells)}\nReport: {folder / 'report.html'}"
+
+
+def show(text: str) -> None:
+    if devices.is_lead():
+        print(text, flush=True)

@@ -1,0 +1,215 @@
+"""UIA to and from PyTorch: the authors' checkpoints, and folders for sentence-transformers."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from rankcore import backbone as backbones
+from rankcore import bert, devices, files, progress, tensor_files, weight_maps
+from rankcore import config as configs
+from rankcore.devices import Params
+from rankcore.errors import UserError
+from rankcore.workdir import Workdir
+from uia_jax import catalogue, dataset, personal_network, serving
+from uia_jax.config import UiaConfig
+from uia_jax.encoder import Encoder
+from uia_jax.personal_network import PersonalSpec
+from uia_jax.retrieval import Personal, Retriever
+from uia_jax.towers import Towers
+
+WEIGHTS, ARGUMENTS = "model.pt", "model_args.pt"
+PLAIN_CLASS, PERSONAL_CLASS = "arguments.ModelArguments", "user_argument.MergerModelArguments"
+OUR_ARGUMENTS = "rankjax"  # What the authors' layout cannot say; their code ignores it.
+AUTHORS_MODEL = {
+    "model.pooling": "cls",
+    "model.similarity": "dot",
+    "model.task_label": True,
+    "model.max_tokens": 128,
+    "model.max_item_tokens": 256,
+    "evaluation.exclude_self": False,
+}
+
+
+def name_table(towers: Towers, prefix: str = "", ours: str = "") -> weight_maps.NameTable:
+    """A shared tower stands under both of the authors' prefixes."""
+    table = bert.name_table(towers.spec.depth)
+    items = weight_maps.nested(table, f"{prefix}bert.", f"{ours}item/")
+    return items + weight_maps.nested(table, f"{prefix}query_bert.", f"{ours}{towers.names[0]}/")
+
+
+def _checkpoint_table(towers: Towers, personalized: bool) -> weight_maps.NameTable:
+    table = name_table(towers, "backbone." if personalized else "", "towers/")
+    return table + weight_maps.nested(personal_network.NAME_TABLE, "", "personal/")
+
+
+def _personal_spec(arguments: Mapping[str, Any], source: files.Path) -> PersonalSpec:
+    wanted = {
+        "apply_position_embedding": False,
+        "apply_zero_attention": False,
+        "seq_output_act_fn": "gelu",
+    }
+    for option, supported in wanted.items():
+        if arguments.get(option, supported) != supported:
+            raise UserError(f"{source} has the unsupported option {option}={arguments[option]!r}.")
+    try:
+        has_ids = arguments["apply_user_item_ids"]
+        return PersonalSpec(
+            width=arguments["hidden_size"],
+            heads=arguments["num_attention_heads"],
+            users=arguments["num_user"],
+            items=arguments["num_item"],
+            id_width=arguments["id_emb_size"] if has_ids else 0,
+            task_width=arguments["relation_emb_size"]
+            if has_ids and arguments["apply_relation_ids"]
+            else 0,
+            epsilon=arguments["layer_norm_eps"],
+            projects_items=arguments["apply_value_layer_for_passage_emb"],
+            **arguments.get(OUR_ARGUMENTS, {}).get("personal", {}),
+        )
+    except KeyError as missing:
+        raise UserError(f"{source} lacks the option {missing}.") from None
+
+
+def _towers_are_equal(tensors: weight_maps.Tensors) -> bool:
+    pairs = ((t, tensors.get(name.replace("query_bert.", "bert."))) for name, t in tensors.items())
+    return all(other is not None and np.array_equal(tensor, other) for tensor, other in pairs)
+
+
+def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -> None:
+    items = dataset.read_items(dataset.open_source(config.data), config.data)
+    tensors = tensor_files.read(folder / WEIGHTS)
+    personalized = any(name.startswith("backbone.") for name in tensors)
+    arguments = tensor_files.read_arguments(
+        folder / ARGUMENTS, PERSONAL_CLASS if personalized else PLAIN_CLASS
+    )
+    independent = (
+        arguments["independent_encoders"]
+        if "independent_encoders" in arguments
+        else not _towers_are_equal(tensors)
+    )
+    settings = AUTHORS_MODEL | {"model.shared_towers": not independent}
+    if personalized:  # The authors' personalized model cuts items at 128 tokens too.
+        settings["model.max_item_tokens"] = 128
+    exported = arguments.get(OUR_ARGUMENTS, {}).get("config", {})
+    config = configs.override(
+        config, settings | {k: exported[k] for k in AUTHORS_MODEL if k in exported}
+    )
+
+    backbone = backbones.fetch(config.model.backbone, bert.MODEL_TYPES)
+    towers = Towers.from_config(config, backbone)
+    abstract = {"towers": towers.from_one(bert.abstract_params(towers.spec))}
+    if spec := _personal_spec(arguments, folder / ARGUMENTS) if personalized else None:
+        abstract["personal"] = jax.eval_shape(lambda: personal_network.initial_params(spec, 0))
+    source = f"{folder / WEIGHTS} (as model.backbone={config.model.backbone})"
+    params = weight_maps.from_torch(
+        tensors, _checkpoint_table(towers, personalized), abstract, source, bert.BUFFERS
+    )
+
+    placed = devices.replicate(params)
+    encoder = Encoder(config, backbone, placed["towers"])
+    personal = Personal(spec, placed["personal"]) if spec else None
+    retriever = Retriever(encoder, catalogue.of_items(items, encoder), personal)
+    names = {part: f"imported/{part}" for part in params}
+    for part, name in names.items():
+        workdir.save_weights(name, params[part])
+    serving.save(workdir, retriever, names, "imported weights")
+    workdir.start(config, {}, backbone)
+
+
+def _export_authors(retriever: Retriever, folder: files.Path) -> None:
+    encoder, personal = retriever.encoder, retriever.personal
+    towers, settings = encoder.towers, configs.flatten(encoder.config)
+    settings |= {
+        "model.pooling": towers.spec.pooling,
+        "model.similarity": "cosine" if towers.cosine else "dot",
+    }
+    ours: dict[str, Any] = {"config": {key: settings[key] for key in AUTHORS_MODEL}}
+    arguments = {
+        "model_name_or_path": encoder.config.model.backbone,
+        "independent_encoders": not towers.shared,
+        "use_compress": False,
+        "compress_dim": towers.spec.layer.width,
+        "apply_tanh": False,
+        OUR_ARGUMENTS: ours,
+    }
+    params = {"towers": encoder.params}
+    if personal:
+        spec, params["personal"] = personal.spec, personal.params
+        ours["personal"] = {"input_scale": spec.input_scale, "towers_weight": spec.towers_weight}
+        arguments |= {
+            "hidden_size": spec.width,
+            "num_attention_heads": spec.heads,
+            "num_user": spec.users,
+            "num_item": spec.items,
+            "num_relation": len(personal_network.TASK_ROWS),
+            "id_emb_size": spec.id_width,
+            "relation_emb_size": spec.task_width,
+            "layer_norm_eps": spec.epsilon,
+            "hidden_dropout_prob": spec.dropout,
+            "attention_probs_dropout_prob": spec.dropout,
+            "apply_user_item_ids": bool(spec.id_width),
+            "apply_relation_ids": bool(spec.task_width),
+            "apply_value_layer_for_passage_emb": spec.projects_items,
+            "apply_position_embedding": False,
+            "apply_zero_attention": False,
+            "seq_output_act_fn": "gelu",
+        }
+    if towers.cosine or towers.spec.pooling != "cls" or (personal and personal.spec.towers_weight):
+        progress.say(
+            f"The authors' code will load {WEIGHTS} but score it its own way; see docs/pytorch.md."
+        )
+    tensor_files.write(
+        folder / WEIGHTS, weight_maps.to_torch(params, _checkpoint_table(towers, bool(personal)))
+    )
+    tensor_files.write_arguments(
+        folder / ARGUMENTS, PERSONAL_CLASS if personal else PLAIN_CLASS, arguments
+    )
+
+
+def _export_tower(encoder: Encoder, params: Params, max_tokens: int, folder: files.Path) -> None:
+    spec, backbone = encoder.towers.spec, encoder.backbone
+    dataclasses.replace(
+        backbone, config=backbone.config | {"dtype": "float32"}
+    ).write_for_transformers(folder)
+    tensor_files.write(
+        folder / "model.safetensors",
+        weight_maps.to_torch(params, bert.name_table(spec.depth)),
+        format="pt",
+    )
+    kinds = ["Transformer", "Pooling", *["Normalize"] * encoder.towers.cosine]
+    modules = [
+        {
+            "idx": n,
+            "name": str(n),
+            "path": f"{n}_{kind}" if n else "",
+            "type": f"sentence_transformers.models.{kind}",
+        }
+        for n, kind in enumerate(kinds)
+    ]
+    pooling = {switch: mode == spec.pooling for mode, switch in backbones.POOLINGS.items()}
+    for name, content in {
+        "modules.json": modules,
+        "1_Pooling/config.json": {"word_embedding_dimension": spec.layer.width, **pooling},
+        "sentence_bert_config.json": {"max_seq_length": min(max_tokens, spec.max_tokens)},
+        "config_sentence_transformers.json": {
+            "similarity_fn_name": "cosine" if encoder.towers.cosine else "dot"
+        },
+    }.items():
+        files.write_json(folder / name, content)
+
+
+def export(config: UiaConfig, workdir: Workdir, folder: files.Path) -> None:
+    retriever = serving.load(config, workdir)
+    _export_authors(retriever, folder)
+    encoder, model = retriever.encoder, config.model
+    _export_tower(
+        encoder, encoder.params[encoder.towers.names[0]], model.max_tokens, folder / "request_tower"
+    )
+    _export_tower(encoder, encoder.params["item"], model.max_item_tokens, folder / "item_tower")
+    files.write_array(folder / "item_vectors.npy", retriever.catalogue.vectors)
+    files.write_json(folder / "item_ids.json", retriever.catalogue.items.ids.to_pylist())
+    if not encoder.config.model.task_label:
+        progress.say("This model takes requests without a task label.")

@@ -1,0 +1,127 @@
+"""UIA and its twin as the subject of a parity check."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rankcore import backbone as backbones
+from rankcore import bert, devices, packing, parity, progress, weight_maps
+from rankcore import config as configs
+from rankcore.workdir import Workdir
+from uia_jax import batches, interchange
+from uia_jax.config import UiaConfig
+from uia_jax.encoder import Encoder
+from uia_jax.towers import NO_LABEL, Batch, Framer, Towers
+from uia_jax.twin import Twin
+
+BATCHES, BATCH_SIZE = 3, 3
+TASKS = list(range(BATCH_SIZE))
+SIDES = {"request": slice(BATCH_SIZE), "item": slice(BATCH_SIZE, None)}
+
+
+def _stage_names(side: str, depth: int) -> list[str]:
+    return [f"{side} token ids", f"{side} embeddings", *(f"{side} layer {n}" for n in range(depth))]
+
+
+def _our_stages(towers: Towers, params: devices.Params, batch: Batch) -> parity.Stages:
+    def run(params: devices.Params, batch: Batch) -> Any:
+        model, (requests, items) = bert.Bert(towers.spec), towers.embed(params, batch)
+        traced = (
+            model.apply({"params": params[name]}, packed.rows, mutable="intermediates")[1]
+            for name, packed in zip(towers.names, batch.texts, strict=True)
+        )
+        return [each["intermediates"]["states"] for each in traced], requests @ items.T
+
+    states, scores = devices.jit(run)(params, batch)
+    stages = {}
+    for stream, side in zip((0, -1), SIDES, strict=True):
+        rows, places = batch.texts[stream]
+        spots = [
+            divmod(place, rows.starts.shape[1])
+            for place in (places[SIDES[side]] if towers.shared else places)
+        ]
+        for name, array in zip(
+            _stage_names(side, towers.spec.depth), [rows.tokens, *states[stream]], strict=True
+        ):
+            array = np.asarray(array)
+            full = (
+                array.shape[1] == rows.tokens.shape[1]
+            )  # A CLS-pooled last layer has one state a text.
+            stages[name] = np.concatenate(
+                [array[r, rows.segments[r] == s if full else [s]] for r, s in spots]
+            )
+    return stages | {parity.SCORES: np.asarray(scores)}
+
+
+def _twin_stages(twin: Twin, inputs: Sequence[Any]) -> parity.Stages:
+    stages, spec = {}, twin.towers.spec
+    for side, tower, batch in zip(SIDES, (twin.query_bert, twin.bert), inputs, strict=True):
+        states = tower(**batch, output_hidden_states=True).hidden_states
+        names, real = _stage_names(side, spec.depth), batch["attention_mask"].bool()
+        stages |= {
+            name: array[real].numpy()
+            for name, array in zip(names, [batch["input_ids"], *states], strict=True)
+        }
+        if spec.pooling == "cls":
+            stages[names[-1]] = states[-1][:, 0].numpy()
+    return stages | {parity.SCORES: twin(*inputs).numpy()}
+
+
+def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) -> parity.Subject:
+    """Of a workdir's served towers, or else of the config's backbone."""
+    config, source = configs.override(config, {"precision": "float32"}), config.model.backbone
+    backbone = workdir.backbone if workdir else backbones.fetch(source, bert.MODEL_TYPES)
+    towers = Towers.from_config(config, backbone)
+    if workdir:
+        params = workdir.load_weights(workdir.serving["weights"]["towers"])
+        if workdir.serving["personal"]:
+            progress.say("Parity covers the towers, not the personalization network.")
+    else:
+        params = towers.from_one(
+            bert.pretrained_params(towers.spec, backbones.weights(source), source)
+        )
+    table, limit = (
+        interchange.name_table(towers),
+        min(config.model.max_tokens, towers.spec.max_tokens),
+    )
+    twin = Twin(backbone, towers, weight_maps.to_torch(params, table))
+    frame, tokens = (
+        Framer(backbone.tokenizer, config.model.task_label),
+        backbone.tokenizer(texts, limit),
+    )
+
+    chosen = np.arange(BATCHES * 3 * BATCH_SIZE).reshape(BATCHES, -1) % len(texts)
+    streams, twin_inputs = [], []
+    for numbers in chosen.tolist():
+        tasks = TASKS + [NO_LABEL] * (2 * BATCH_SIZE)
+        framed = [
+            frame(tokens[n], task, limit, key)
+            for key, (n, task) in enumerate(zip(numbers, tasks, strict=True))
+        ]
+        streams.append(towers.streams(framed[:BATCH_SIZE], framed[BATCH_SIZE:]))
+        requests, items = ([texts[n] for n in numbers[side]] for side in SIDES.values())
+        labels = TASKS if config.model.task_label else None
+        twin_inputs.append((twin.inputs(requests, labels, limit), twin.inputs(items, None, limit)))
+    packer = packing.Packer.fit(streams, limit, None)
+    ours = [[Batch(packer(each), batches.pool_mask(BATCH_SIZE, None))] for each in streams]
+
+    def scores(precision: str) -> np.ndarray:
+        encoder = Encoder(
+            configs.override(config, {"precision": precision}), backbone, devices.replicate(params)
+        )
+        return encoder.requests(tokens, np.arange(len(texts)) % 3) @ encoder.items(tokens).T
+
+    return parity.Subject(
+        params,
+        table,
+        config.train,
+        ours,
+        functools.partial(towers.loss, train=False),
+        functools.partial(_our_stages, towers, params, ours[0][0]),
+        twin,
+        lambda number: twin.loss(*twin_inputs[number]),
+        functools.partial(_twin_stages, twin, twin_inputs[0]),
+        scores,
+    )

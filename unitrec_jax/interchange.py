@@ -1,0 +1,88 @@
+"""UniTRec to and from the authors' checkpoint folders."""
+
+import dataclasses
+
+from rankcore import backbone as backbones
+from rankcore import config as configs
+from rankcore import files, tensor_files, weight_maps
+from rankcore.errors import UserError
+from rankcore.workdir import Workdir
+from unitrec_jax import jobs, weights
+from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.model import Recommender
+
+WEIGHTS = "pytorch_model.bin"
+TASKS = {"mind": "newsRec", "quote": "quoteRec", "engage": "engageRec", "own": "own"}
+FUSIONS = {"softmax": "normalized", "ranks": "ordinal", "harmonic": "harmonic"}
+CONFIG_KEYS = {
+    "model.local_layers": "encoder_local_attention_layers",
+    "model.history_tokens": "encoder_seq_len",
+    "model.candidate_tokens": "decoder_seq_len",
+    "model.max_temperature": "max_temperature",
+}
+
+
+def require_unitrec(config: UnitrecConfig, mode: str) -> None:
+    if config.model.architecture != "unitrec":
+        raise UserError(
+            f"--mode={mode} covers UniTRec itself, not the {config.model.architecture} baseline."
+        )
+
+
+def import_checkpoint(config: UnitrecConfig, folder: files.Path, workdir: Workdir) -> None:
+    """The architecture comes from the checkpoint, and only the tokenizer from `model.backbone`."""
+    require_unitrec(config, "import")
+    tensors = tensor_files.read_folder(folder)
+    stored, arguments = (
+        files.read_json(folder / "config.json"),
+        files.read_json(folder / "args.json"),
+    )
+    backbones.check_architecture(stored, str(folder), ("unitrec",))
+    settings = {ours: stored[theirs] for ours, theirs in CONFIG_KEYS.items() if theirs in stored}
+    settings |= {
+        "model.discriminative": "fc.weight" in tensors,
+        "model.perplexity": "temperature" in tensors,
+    }
+    for head, flag in [("model.discriminative", "dis_loss"), ("model.perplexity", "ppl_loss")]:
+        settings[head] = arguments.get(flag, settings[head])
+    for key, options, given in [
+        ("data.format", TASKS, "task"),
+        ("model.fusion", FUSIONS, "average_ranking"),
+    ]:
+        spelled = str(arguments.get(given)).lower()
+        settings |= {
+            key: ours for ours, theirs in options.items() if spelled.startswith(theirs.lower())
+        }
+    config = configs.override(config, settings)
+
+    backbone = backbones.fetch(config.model.backbone, ("bart",))
+    backbone = dataclasses.replace(
+        backbone, config=backbone.config | stored | {"model_type": "bart"}
+    )
+    spec = Recommender(config, backbone).spec
+    params = weight_maps.from_torch(
+        tensors, weights.name_table(spec), weights.abstract_params(spec), str(folder)
+    )
+    workdir.save_weights("imported", params)
+    jobs.serve(workdir, "imported")
+    workdir.start(config, {}, backbone)
+
+
+def export(config: UnitrecConfig, workdir: Workdir, folder: files.Path) -> None:
+    require_unitrec(config, "export")
+    spec, settings = Recommender(config, workdir.backbone).spec, configs.flatten(config)
+    params = workdir.load_weights(workdir.serving["weights"])
+    tensor_files.write(folder / WEIGHTS, weight_maps.to_torch(params, weights.name_table(spec)))
+    settings["model.local_layers"] = spec.local_layers
+    own = {theirs: settings[ours] for ours, theirs in CONFIG_KEYS.items()}
+    no_dropout = dict.fromkeys(("dropout", "attention_dropout", "activation_dropout"), 0.0)
+    kind = {"model_type": "unitrec", "architectures": ["UniTRecModel"], "init_temperature": 1.0}
+    files.write_json(folder / "config.json", workdir.backbone.config | no_dropout | kind | own)
+    arguments = {
+        "task": TASKS[config.data.format],
+        "backbone_model": config.model.backbone,
+        "ppl_loss": spec.perplexity,
+        "dis_loss": spec.discriminative,
+        "average_ranking": FUSIONS[config.model.fusion],
+    }
+    files.write_json(folder / "args.json", arguments | own)

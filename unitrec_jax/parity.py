@@ -1,0 +1,113 @@
+"""UniTRec and its twin as the subject of a parity check."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from rankcore import backbone as backbones
+from rankcore import config as configs
+from rankcore import devices, packing, parity, weight_maps
+from rankcore.workdir import Workdir
+from unitrec_jax import bart, fusion, interchange, predictor, rows, weights
+from unitrec_jax import twin as twins
+from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.model import Recommender
+from unitrec_jax.pieces import Example
+
+BATCHES, BATCH_SIZE, TURNS, CHOICES = 3, 2, 3, 3
+RANKED_HISTORIES = 3
+
+
+def _named(side: str, states: Sequence[np.ndarray]) -> parity.Stages:
+    return {
+        f"{side} {f'layer {n - 1}' if n else 'embeddings'}": array for n, array in enumerate(states)
+    }
+
+
+def _our_stages(
+    spec: bart.BartSpec, params: devices.Params, examples: Sequence[Example]
+) -> parity.Stages:
+    """With all the examples in one row, so that a mask that leaks shows."""
+    sizes = [
+        packing.round_up(size + 1, 16)
+        for size in sum(example.size for example in examples).tolist()
+    ]  # type: ignore[union-attr]
+    histories = rows.encoder_rows([[example.history for example in examples]], 1, sizes[0])
+    offered = [
+        (user, candidate)
+        for user, example in enumerate(examples)
+        for candidate in example.candidates
+    ]
+    candidates, readout = rows.decoder_rows([offered], 1, *sizes[1:])
+
+    def run(params: devices.Params, *inputs: Any) -> Any:
+        return bart.UniTRec(spec).apply({"params": params}, *inputs, mutable="intermediates")
+
+    scores, traced = devices.jit(run)(params, histories, candidates, readout)
+    stages = {}
+    for side, real in [("encoder", histories.users >= 0), ("decoder", candidates.users >= 0)]:
+        stages |= _named(
+            side, [np.asarray(each)[real] for each in traced["intermediates"][f"{side}_states"]]
+        )
+    for head, values in zip(("discriminative", "perplexity"), scores, strict=True):
+        if values is not None:
+            stages[f"{head} {parity.SCORES}"] = np.asarray(values)[0, : len(offered)]
+    return stages
+
+
+def _twin_stages(twin: twins.Twin, batch: twins.Inputs) -> parity.Stages:
+    encoded = twin.encode(batch)
+    decoded = twin.decode(batch, encoded[-1], output_hidden_states=True).hidden_states
+    real = torch.arange(batch.candidates.shape[1]) < batch.lengths[:, None]
+    return (
+        _named("encoder", [each[batch.turns != twins.PADDING].numpy() for each in encoded])
+        | _named("decoder", [each[real].numpy() for each in decoded])
+        | {f"{head} {parity.SCORES}": each.flatten().numpy() for head, each in twin(batch).items()}
+    )
+
+
+def subject(config: UnitrecConfig, workdir: Workdir | None, texts: Sequence[str]) -> parity.Subject:
+    """Of a workdir's served weights, or else of the config's backbone."""
+    interchange.require_unitrec(config, "parity")
+    backbone = workdir.backbone if workdir else backbones.fetch(config.model.backbone, ("bart",))
+
+    def model_at(precision: str) -> Recommender:
+        return Recommender(configs.override(config, {"precision": precision}), backbone)
+
+    def query(first: int, candidates: int) -> Any:
+        window = [texts[n % len(texts)] for n in range(first, first + TURNS + candidates)]
+        return predictor.parse(
+            {"history": window[:TURNS], "candidates": window[TURNS:]}, config, backbone.tokenizer
+        )
+
+    model = model_at("float32")
+    params = workdir.load_weights(workdir.serving["weights"]) if workdir else model.initial_params()
+    table = weights.name_table(model.spec)
+    twin = twins.Twin(backbone.config, model.spec, weight_maps.to_torch(params, table))
+    firsts = np.arange(BATCHES * BATCH_SIZE).reshape(BATCHES, -1) * (TURNS + CHOICES)
+    batches = [[query(first, CHOICES) for first in batch] for batch in firsts.tolist()]
+    recipe, twin_inputs = (
+        model.recipe(batches),
+        [twins.inputs(model.examples(batch)) for batch in batches],
+    )
+
+    def scores(precision: str) -> np.ndarray:
+        queries = [query(first * TURNS, len(texts)) for first in range(RANKED_HISTORIES)]
+        scored = model_at(precision).score(devices.replicate(params), queries)
+        return np.stack([fusion.fuse(each, "softmax") for each in scored])
+
+    return parity.Subject(
+        params,
+        table,
+        config.train,
+        [recipe.pack(batch, step) for step, batch in enumerate(batches)],
+        recipe.loss,
+        functools.partial(_our_stages, model.spec, params, model.examples(batches[0])),
+        twin,
+        lambda number: twin.loss(twin_inputs[number]),
+        functools.partial(_twin_stages, twin, twin_inputs[0]),
+        scores,
+    )
