@@ -134,12 +134,12 @@ def lines(
         yield from decode(file, str(path), encoding, remedy)
 
 
-def json_values(text: Iterable[str], name: str, **options: Any) -> Iterator[tuple[int, Any]]:
+def json_values(text: Iterable[str], name: str) -> Iterator[tuple[int, Any]]:
     """The number and value of each line that is not blank."""
     for number, line in enumerate(text, 1):
         if line.strip():
             try:
-                value = json.loads(line, **options)
+                value = json.loads(line)
                 if "\\ud" in line.lower():
                     json.dumps(value, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
             except (ValueError, RecursionError) as error:
@@ -187,10 +187,19 @@ def _match(name: str, header: Sequence[str], required: Wanted, optional: Wanted)
     return places
 
 
+def _text(value: Any) -> str:
+    """Pandas marks gaps with NaN, and so turns a column of whole ids into floats."""
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _table(name: str, columns: Mapping[str, Any], numbers: Any, unit: str = "line") -> Table:
     texts = {}
     for ours, column in columns.items():
         try:
+            if pa.types.is_floating(column.type):
+                column = strings([_text(value) for value in column.to_pylist()])
             column = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
             trimmed = pc.utf8_trim_whitespace(column.cast(pa.large_string()).fill_null(""))
         except pa.ArrowException as error:
@@ -236,7 +245,7 @@ def _from_records(
         value = numbered[number].get(key)
         if isinstance(value, list | dict):
             raise UserError(f"{name}, {unit} {number}: {key!r} must be text or a number.")
-        return "" if value is None or value != value else str(value)  # Pandas' gaps are NaN.
+        return _text(value)
 
     columns = {
         ours: strings([cell(number, header[at]) for number in numbered])
@@ -315,6 +324,6 @@ def read(path: files.Path, required: Wanted, optional: Wanted, encoding: str = "
     if name.endswith(".parquet"):
         return _from_parquet(path, required, optional)
     if name.endswith((".jsonl", ".ndjson", ".json")):
-        records = json_values(lines(path, encoding), str(path), parse_int=str, parse_float=str)
+        records = json_values(lines(path, encoding), str(path))
         return _from_records(str(path), records, required, optional, "line")
     return _from_delimited(path, encoding, required, optional)

@@ -99,7 +99,9 @@ def uia_run(uia_flags):
 
 @pytest.fixture(scope="session")
 def unitrec_run(unitrec_flags):
-    return helpers.once(SCRATCH / "unitrec", lambda path: helpers.ok(*unitrec_flags, f"--workdir={path}"))
+    return helpers.once(
+        SCRATCH / "unitrec", lambda path: helpers.ok(*unitrec_flags, f"--workdir={path}")
+    )
 
 
 def pytest_unconfigure(config):

@@ -90,7 +90,13 @@ def predict(workdir, lines, *arguments):
     with tempfile.TemporaryDirectory() as folder:
         requests, answers = pathlib.Path(folder, "in.jsonl"), pathlib.Path(folder, "out.jsonl")
         write_lines(requests, lines)
-        ok("--mode=predict", f"--workdir={workdir}", f"--input={requests}", f"--output={answers}", *arguments)
+        ok(
+            "--mode=predict",
+            f"--workdir={workdir}",
+            f"--input={requests}",
+            f"--output={answers}",
+            *arguments,
+        )
         return read_lines(answers)
 
 
@@ -120,7 +126,9 @@ def weights(workdir, name):
 
 
 def losses(workdir):
-    return [(line["phase"], line["step"], line["loss"]) for line in read_lines(workdir / "log.jsonl")]
+    return [
+        (line["phase"], line["step"], line["loss"]) for line in read_lines(workdir / "log.jsonl")
+    ]
 
 
 def assert_same_run(workdir, other):

@@ -15,7 +15,10 @@ SEARCH = {"task": "search", "request": "coffee grinder"}
 
 
 def rescore(workdir, stem, measures, depth=None):
-    with open(workdir / f"rankings/{stem}.qrels") as qrels, open(workdir / f"rankings/{stem}.run") as run:
+    with (
+        open(workdir / f"rankings/{stem}.qrels") as qrels,
+        open(workdir / f"rankings/{stem}.run") as run,
+    ):
         judged, ranked = pytrec_eval.parse_qrel(qrels), pytrec_eval.parse_run(run)
     ranked = {query: dict(list(items.items())[:depth]) for query, items in ranked.items()}
     values = pytrec_eval.RelevanceEvaluator(judged, set(measures)).evaluate(ranked)
@@ -32,7 +35,9 @@ def test_trec_files_rescore_to_the_metrics(uia_run, task):
 
 
 def test_both_phases_are_logged_once_per_step(uia_run):
-    assert [line[:2] for line in helpers.losses(uia_run)] == [(p, s) for p in (1, 2) for s in range(1, 7)]
+    assert [line[:2] for line in helpers.losses(uia_run)] == [
+        (p, s) for p in (1, 2) for s in range(1, 7)
+    ]
     events = next((uia_run / "tensorboard/phase2").iterdir()).read_bytes()
     assert (events.count(b"loss"), events.count(b"validation")) == (6, 2)
 
@@ -65,7 +70,9 @@ def test_a_moved_workdir_predicts_what_it_ranked_and_evaluates_the_same(uia_run,
     ranked = collections.defaultdict(list)
     for line in (uia_run / "rankings/test.similar.run").read_text().splitlines():
         ranked[line.split()[0]].append(line.split()[2])
-    answers = predict(moved, [{"task": "similar", "request": item, "k": 5, "note": 1} for item in ranked])
+    answers = predict(
+        moved, [{"task": "similar", "request": item, "k": 5, "note": 1} for item in ranked]
+    )
     for (item, expected), answer in zip(ranked.items(), answers, strict=True):
         assert list(helpers.scores_by_item(answer)) == expected[:5]
         assert item not in expected
@@ -90,9 +97,16 @@ def test_a_moved_workdir_predicts_what_it_ranked_and_evaluates_the_same(uia_run,
     ],
 )
 def test_a_bad_line_is_named_and_the_old_output_survives(uia_run, tmp_path, line, message):
-    (tmp_path / "in").write_text(f'\ufeff{{"task": "search", "request": "tea"}}\r\n\n{line}\n', "utf-8")
+    (tmp_path / "in").write_text(
+        f'\ufeff{{"task": "search", "request": "tea"}}\r\n\n{line}\n', "utf-8"
+    )
     (tmp_path / "out").write_text("old")
-    error = refused("--mode=predict", f"--workdir={uia_run}", f"--input={tmp_path}/in", f"--output={tmp_path}/out")
+    error = refused(
+        "--mode=predict",
+        f"--workdir={uia_run}",
+        f"--input={tmp_path}/in",
+        f"--output={tmp_path}/out",
+    )
     assert "line 3" in error and message in error
     assert (tmp_path / "out").read_text() == "old"
 
@@ -100,7 +114,9 @@ def test_a_bad_line_is_named_and_the_old_output_survives(uia_run, tmp_path, line
 def test_k_beyond_the_catalogue_returns_all_of_it(uia_run, shop):
     (answer,) = predict(uia_run, [SEARCH | {"k": 5000}])
     scores = list(helpers.scores_by_item(answer).values())
-    assert len(scores) == len(helpers.read_csv(shop / "items.csv")) and scores == sorted(scores)[::-1]
+    assert (
+        len(scores) == len(helpers.read_csv(shop / "items.csv")) and scores == sorted(scores)[::-1]
+    )
 
 
 def test_serve_best_is_no_worse_on_valid_than_its_parts_and_says_so(uia_flags, tmp_path):
@@ -109,14 +125,20 @@ def test_serve_best_is_no_worse_on_valid_than_its_parts_and_says_so(uia_flags, t
     for section in read_json(tmp_path / "results.json")["sections"]:
         quality = {name: np.mean(each["ndcg@10"]) for name, each in section["systems"].items()}
         assert section["split"] == "test" or quality["model"] >= max(quality.values()) - 1e-9
-    assert "grinder" in predict(tmp_path, [SEARCH])[0]["results"][0]["text"]
+    (answer,) = predict(tmp_path, [{"task": "search", "request": "whetstone"}])
+    assert answer["results"][0]["item_id"] == "sharpener-1"
 
 
 def test_one_task_with_odd_ids_and_markup(uia_flags, tmp_path):
     ids = ["007", "7", "a b", "a%20b", "日本\t語", *map(str, range(100, 120))]
     items = [{"SKU": item, "text": f"<script>alert({n})</script>"} for n, item in enumerate(ids)]
     events = [
-        {"task": "Search", "request": f"<b>{n}</b> x", "SKU": item, "split": "test" if n < 5 else "train"}
+        {
+            "task": "Search",
+            "request": f"<b>{n}</b> x",
+            "SKU": item,
+            "split": "test" if n < 5 else "train",
+        }
         for n, item in enumerate(ids)
     ]
     helpers.write_csv(tmp_path / "data/items.csv", items)
@@ -126,7 +148,9 @@ def test_one_task_with_odd_ids_and_markup(uia_flags, tmp_path):
     assert "Skipping similar on test" in output and "Skipping search on valid" in output
     qrels = (tmp_path / "run/rankings/test.search.qrels").read_text("utf-8").splitlines()
     assert [urllib.parse.unquote(line.split()[2]) for line in qrels] == ids[:5]
-    assert set(helpers.scores_by_item(predict(tmp_path / "run", [SEARCH | {"k": 99}])[0])) == set(ids)
+    assert set(helpers.scores_by_item(predict(tmp_path / "run", [SEARCH | {"k": 99}])[0])) == set(
+        ids
+    )
     page = (tmp_path / "run/report.html").read_text("utf-8")
     assert "&lt;script&gt;" in page and "<script" not in page and "<b>" not in page
     assert "published" not in page
@@ -136,4 +160,6 @@ def test_bfloat16_keeps_float32_weights_and_follows_float32(uia_run, uia_flags, 
     ok(*uia_flags, f"--workdir={tmp_path}", "--config.precision=bfloat16", "--config.phases=1")
     rounded, exact = np.array(helpers.losses(tmp_path)), np.array(helpers.losses(uia_run)[:6])
     assert 0 < np.abs(rounded - exact).max() < 0.1
-    assert {tensor.dtype.name for tensor in helpers.weights(tmp_path, "phase1/last").values()} == {"float32"}
+    assert {tensor.dtype.name for tensor in helpers.weights(tmp_path, "phase1/last").values()} == {
+        "float32"
+    }

@@ -20,7 +20,9 @@ def _save(folder, model_class, config, tokenizer):
         for name, parameter in model.named_parameters():
             is_table = "embed" in name.split(".")[-2] or name == "shared.weight"
             is_scale = "norm" in name.lower() and name.endswith("weight")
-            parameter.normal_(float(is_scale), 0.02 if is_table and "norm" not in name.lower() else 0.3)
+            parameter.normal_(
+                float(is_scale), 0.02 if is_table and "norm" not in name.lower() else 0.3
+            )
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
@@ -28,7 +30,9 @@ def _save(folder, model_class, config, tokenizer):
 def bert(folder):
     import transformers
 
-    words = sorted({w for text in demo.texts().values() for w in text.lower().split() if w.isalpha()})
+    words = sorted(
+        {w for text in demo.texts().values() for w in text.lower().split() if w.isalpha()}
+    )
     letters = list(string.ascii_lowercase + string.digits + string.punctuation)
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
     pieces += ["is", "relevant", "similar", "complementary", *words]
@@ -51,9 +55,13 @@ def _byte_tokenizer():
 
     learner = tokenizers.ByteLevelBPETokenizer()
     special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
-    learner.train_from_iterator(demo.texts().values(), 700, special_tokens=special, show_progress=False)
+    learner.train_from_iterator(
+        demo.texts().values(), 700, special_tokens=special, show_progress=False
+    )
     learnt = json.loads(learner.to_str())["model"]
-    return transformers.RobertaTokenizer(vocab=learnt["vocab"], merges=list(map(tuple, learnt["merges"])))
+    return transformers.RobertaTokenizer(
+        vocab=learnt["vocab"], merges=list(map(tuple, learnt["merges"]))
+    )
 
 
 def bart(folder):

@@ -19,7 +19,7 @@ class Encoder:
         self.towers = Towers.from_config(config, backbone)
         self._frame = Framer(backbone.tokenizer, config.model.task_label)
         # As many texts as a chunk has tokens, twice: enough that the last, partial chunk is cheap.
-        self._block = 2 * devices.inference_tokens(config.chunk_tokens) * devices.count()
+        self.block = 2 * devices.inference_tokens(config.chunk_tokens) * devices.count()
 
     def _encode(
         self, tower: str, tokens: Iterable[np.ndarray], tasks: Iterable[int], limit: int
@@ -43,7 +43,7 @@ class Encoder:
         """The vectors of all texts, or of the first `count`."""
         rows, limit = range(len(tokens))[:count], self.config.model.max_item_tokens
         vectors = np.empty((len(rows), self.towers.spec.layer.width), np.float32)
-        for block in progress.blocks(len(rows), self._block, "Indexing"):
+        for block in progress.blocks(len(rows), self.block, "Indexing"):
             texts = (tokens[row] for row in rows[block])
             vectors[block] = self._encode("item", texts, itertools.repeat(NO_LABEL), limit)
         return vectors

@@ -29,6 +29,10 @@ class Triples(NamedTuple):
     positive: np.ndarray
     negative: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: Sequence["Triples"]) -> "Triples":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
     def take(self, rows: np.ndarray) -> "Triples":
         return Triples(*(column[rows] for column in self))
 

@@ -93,7 +93,7 @@ class Stages:
                         dataset, config, phase, TASKS.index(name), retrieve, folder
                     )
                 )
-        return negatives.Triples(*map(np.concatenate, zip(*parts, strict=True)))
+        return negatives.Triples.joined(parts)
 
     def objective(self, phase: int, start: str) -> training.Objective:
         params = self.weights(start)

@@ -16,7 +16,6 @@ from unitrec_jax.framing import Framer
 from unitrec_jax.queries import Model, Query, Recipe, Scores
 
 LAYOUT_SAMPLES = 8
-CPU_CHUNK_TOKENS, ACCELERATOR_CHUNK_TOKENS = 2304, 8192
 
 
 class Recommender:
@@ -43,10 +42,7 @@ class Recommender:
     def recipe(self, samples: Sequence[Sequence[Query]]) -> Recipe:
         train, choices = self.config.train, len(samples[0][0].candidates)
         framed = [self.examples(batch) for batch in samples[:LAYOUT_SAMPLES]]
-        tokens = train.chunk_tokens or (
-            CPU_CHUNK_TOKENS if devices.on_cpu() else ACCELERATOR_CHUNK_TOKENS
-        )
-        layout = pieces.fit(framed, self.spec, self.config.model.history_tokens, tokens)
+        layout = pieces.fit(framed, self.spec, self.config.model.history_tokens, train.chunk_tokens)
         loss = functools.partial(bart.loss, bart.UniTRec(self.spec, train.remat), choices)
         flops = np.mean([sum(self.spec.flops(*e.size.tolist()) for e in batch) for batch in framed])
         return Recipe(lambda queries, _: layout(self.examples(queries)), loss, float(flops))

@@ -13,6 +13,7 @@ from unitrec_jax.bart import BartSpec, Piece
 from unitrec_jax.framing import Candidate, History
 
 ALIGNMENT = 16
+CPU_CHUNK_TOKENS, ACCELERATOR_CHUNK_TOKENS = 2304, 8192
 SCALES = np.arange(1, 6.01, 0.25)  # Row sizes to try, in mean examples.
 PIECE_OVERHEAD_TOKENS = 64  # Adding a piece's gradient costs about as much as so many tokens.
 
@@ -84,9 +85,15 @@ class Layout:
 
 
 def fit(
-    samples: Sequence[Sequence[Example]], spec: BartSpec, longest_history: int, chunk_tokens: int
+    samples: Sequence[Sequence[Example]],
+    spec: BartSpec,
+    longest_history: int,
+    chunk_tokens: int | None,
 ) -> Layout:
     """The layout that trains on the sample batches with the least computation."""
+    chunk_tokens = chunk_tokens or (
+        CPU_CHUNK_TOKENS if devices.on_cpu() else ACCELERATOR_CHUNK_TOKENS
+    )
     batches = [np.array([example.size for example in batch]) for batch in samples]
     mean = np.concatenate(batches).mean(axis=0)
     overhead = spec.flops(PIECE_OVERHEAD_TOKENS, PIECE_OVERHEAD_TOKENS, 0) * devices.count()

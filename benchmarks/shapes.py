@@ -1,0 +1,73 @@
+"""Full-size architectures and generated texts, so that benchmarks need no network."""
+
+import pathlib
+import tempfile
+from typing import Any
+
+import numpy as np
+
+MINILM = {
+    "hidden_size": 384,
+    "num_hidden_layers": 6,
+    "num_attention_heads": 12,
+    "intermediate_size": 1536,
+}
+BART_BASE = {
+    "d_model": 768,
+    **{
+        f"{side}_{key}": v
+        for side in ("encoder", "decoder")
+        for key, v in [("layers", 6), ("attention_heads", 12), ("ffn_dim", 3072)]
+    },
+}
+WORDS = 30_000
+
+
+def config(name: str) -> Any:
+    import transformers
+
+    if name == "bart-base":
+        return transformers.BartConfig(**BART_BASE)
+    return transformers.BertConfig(**(MINILM if name == "minilm" else {}))
+
+
+def random_backbone(name: str) -> str:
+    """A folder with random weights, whose tokenizer knows the words of `texts`."""
+    import transformers
+
+    folder = pathlib.Path(tempfile.gettempdir(), f"rankjax-random-{name}")
+    if not (folder / "tokenizer.json").exists():
+        transformers.set_seed(0)
+        transformers.AutoModel.from_config(config(name)).save_pretrained(folder)
+        pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{n}" for n in range(WORDS))]
+        transformers.BertTokenizer(
+            vocab={piece: n for n, piece in enumerate(pieces)}
+        ).save_pretrained(folder)
+    return str(folder)
+
+
+def texts(count: int, median_words: float, seed: int = 0) -> list[str]:
+    """With log-normal lengths and Zipfian words, like product titles without their stop words."""
+    rng = np.random.default_rng(seed)
+    lengths = np.maximum(rng.lognormal(np.log(median_words), 0.5, count), 1).astype(int)
+    weights = 1 / (np.arange(WORDS) + 50)
+    words = np.array([f"w{n}" for n in range(WORDS)], object)[
+        rng.choice(WORDS, lengths.sum(), p=weights / weights.sum())
+    ]
+    return [
+        " ".join(words[end - length : end])
+        for end, length in zip(np.cumsum(lengths), lengths, strict=True)
+    ]
+
+
+def shop(items: int) -> dict[str, Any]:
+    """Own-data tables with random events."""
+    rng, events = np.random.default_rng(0), 4 * items
+    tasks = rng.choice(["search", "similar", "complement"], events, p=[0.25, 0.1, 0.65])
+    requests = np.where(
+        tasks == "search", texts(events, 3, seed=1), rng.integers(items, size=events).astype(str)
+    )
+    return {
+        "items": {"item_id": np.arange(items), "text": texts(items, 19)},
+        "events": {"task": tasks, "request": requests, "item_id": rng.integers(items, size=events)},
+    }

@@ -1,0 +1,149 @@
+"""Preparation, BM25 and exact search on generated data of ESCI's shape.
+
+    python -m benchmarks.size [--scales=0.1,1] [--only=prepare,bm25,search]
+
+Each measurement has a fresh process, so that its peak memory is its own.
+"""
+
+import concurrent.futures
+import multiprocessing
+import pathlib
+import resource
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from absl import app, flags
+
+from benchmarks import shapes
+from benchmarks.speed import timed
+from rankcore import allocator
+
+SCALES = flags.DEFINE_list("scales", ["0.1", "1"], "Fractions of ESCI's size.")
+ONLY = flags.DEFINE_list(
+    "only", ["prepare", "bm25", "search"], "What to measure; bm25 needs prepare."
+)
+PRODUCTS, JUDGEMENTS, PER_QUERY, US_SHARE, VECTORS = 1_800_000, 2_600_000, 20, 0.68, 1_200_000
+QUERIES, DEPTH = 1024, 200
+
+
+def generate(folder: pathlib.Path, scale: float) -> None:
+    from uia_jax import esci
+
+    rng, products, queries = (
+        np.random.default_rng(0),
+        int(PRODUCTS * scale),
+        int(JUDGEMENTS * scale / PER_QUERY),
+    )
+    ids = pa.array([f"B{n:09d}" for n in range(products)])
+    locales = pa.array(np.where(np.arange(products) < US_SHARE * products, "us", "jp"))
+    table = {
+        "product_id": ids,
+        "product_title": shapes.texts(products, 19),
+        "product_locale": locales,
+    }
+    pq.write_table(pa.table(table), folder / f"{esci.PRODUCTS}.parquet")
+    query = np.repeat(np.arange(queries), PER_QUERY)
+    item = (query * products // queries + np.tile(np.arange(PER_QUERY), queries)) % products
+    judgements = {
+        "query": pa.array(shapes.texts(queries, 4, seed=1)).take(query),
+        "product_id": ids.take(item),
+        "product_locale": locales.take(item),
+        "esci_label": rng.choice(list("ESCI"), len(item), p=[0.65, 0.22, 0.03, 0.1]),
+    }
+    pq.write_table(pa.table(judgements), folder / f"{esci.EXAMPLES}.parquet")
+    vectors = np.lib.format.open_memmap(
+        folder / "vectors.npy", "w+", np.float32, (int(VECTORS * scale), 768)
+    )
+    for start in range(0, len(vectors), 10_000):
+        vectors[start : start + 10_000] = (
+            rng.random(vectors[start : start + 10_000].shape, np.float32) - 0.5
+        )
+    vectors.flush()
+    shapes.random_backbone("minilm")
+
+
+def _prepared(folder: pathlib.Path) -> Any:
+    from rankcore.workdir import Workdir
+    from rankjax import settings
+    from uia_jax import jobs
+
+    backbone = pathlib.Path(tempfile.gettempdir(), "rankjax-random-minilm")
+    return jobs.prepare(
+        settings.load("uia_esci", {"data.path": folder, "model.backbone": backbone}),
+        Workdir(folder / "run"),
+    )
+
+
+def prepare(folder: pathlib.Path) -> str:
+    return f"{timed(_prepared, folder):.0f} s, and {timed(_prepared, folder):.1f} s from the cache"
+
+
+def bm25(folder: pathlib.Path) -> str:
+    from rankcore.bm25 import Bm25
+
+    titles, start = _prepared(folder).items.texts.to_pylist(), time.perf_counter()
+    index = Bm25.build(titles)
+    built, seconds = time.perf_counter() - start, timed(index.search, titles[:QUERIES], DEPTH)
+    return f"built in {built:.0f} s; {QUERIES / seconds:.0f} title queries a second"
+
+
+def _searched(folder: pathlib.Path, name: str, search: Any) -> str:
+    queries = np.random.default_rng(1).standard_normal((QUERIES, 768), np.float32)
+    np.save(folder / f"{name}.npy", search(queries, DEPTH)[0])
+    return (
+        f"{QUERIES} queries in {np.median([timed(search, queries, DEPTH) for _ in range(2)]):.1f} s"
+    )
+
+
+def search(folder: pathlib.Path) -> str:
+    from rankcore import files
+    from rankcore.search import ExactIndex
+
+    vectors = files.read_array(files.Path(folder / "vectors.npy"))
+    return f"{_searched(folder, 'ours', ExactIndex(vectors).search)}; the index is {vectors.nbytes / 1e9:.1f} GB"
+
+
+def faiss_search(folder: pathlib.Path) -> str:
+    import faiss
+
+    index = faiss.IndexFlatIP(768)
+    index.add(np.load(folder / "vectors.npy", mmap_mode="r"))
+    result = _searched(folder, "faiss", index.search)
+    np.testing.assert_allclose(
+        np.load(folder / "ours.npy"), np.load(folder / "faiss.npy"), atol=1e-4
+    )
+    return f"{result}; the scores agree at every rank"
+
+
+def _measured(function: Any, *arguments: Any) -> str:
+    allocator.keep_freed_memory()  # As the command line does.
+    return f"{function(*arguments)}; peak {_peak_gigabytes():.1f} GB"
+
+
+def _peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def _in_process(function: Any, *arguments: Any) -> str:
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measured, function, *arguments).result()
+
+
+def main(_: list[str]) -> None:
+    for scale in map(float, SCALES.value):
+        with tempfile.TemporaryDirectory() as folder:
+            _in_process(generate, pathlib.Path(folder), scale)
+            for function in (prepare, bm25, search, faiss_search):
+                if function.__name__.removeprefix("faiss_") in ONLY.value:
+                    print(
+                        f"{scale:g} x ESCI, {function.__name__}: {_in_process(function, pathlib.Path(folder))}",
+                        flush=True,
+                    )
+
+
+if __name__ == "__main__":
+    app.run(main)

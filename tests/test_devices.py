@@ -1,0 +1,96 @@
+"""The devices never change the experiment."""
+
+import socket
+
+import numpy as np
+import pytest
+
+from benchmarks import memory
+from tests import helpers
+from tests.helpers import finish, start
+from tests.test_faults import at_step
+
+
+def on(count):
+    return {"JAX_NUM_CPU_DEVICES": str(count)}
+
+
+def cluster(process_id, port):
+    return f"--coordinator=127.0.0.1:{port}", "--num_processes=2", f"--process_id={process_id}"
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def assert_same_experiment(workdir, other):
+    np.testing.assert_allclose(helpers.losses(workdir), helpers.losses(other), atol=1e-4)
+    runs = sorted((other / "rankings").glob("test.*.run"))
+    assert runs
+    for run in runs:
+        lines = (path.read_text().splitlines() for path in (workdir / "rankings" / run.name, run))
+        ours, theirs = (np.array([line.split() for line in each]) for each in lines)
+        np.testing.assert_allclose(ours[:, 4].astype(float), theirs[:, 4].astype(float), atol=1e-4)
+        # Items may swap only with a neighbour whose score is equal but for rounding.
+        gaps = np.abs(np.diff(theirs[:, 4].astype(float), prepend=np.inf, append=np.inf))
+        clear = (np.minimum(gaps[1:], gaps[:-1]) > 1e-5) & (theirs[:, 3] != "100")
+        assert clear.mean() > 0.5 and (ours[clear, 2] == theirs[clear, 2]).all()
+
+
+def test_a_run_moves_from_four_devices_to_eight_with_gradient_caching(uia_run, uia_flags, tmp_path):
+    arguments = *uia_flags, f"--workdir={tmp_path}"
+    status, output = finish(
+        start(*arguments, env=on(4), before=at_step(3, "os.kill(os.getpid(), 15)"))
+    )
+    assert status == 0 and "Saved step 3" in output, output
+    status, output = finish(start(*arguments, "--config.train.chunk_tokens=64", env=on(8)))
+    assert status == 0 and "after step 3" in output, output
+    assert_same_experiment(tmp_path, uia_run)
+
+
+@pytest.mark.parametrize("model", ["uia", "unitrec"])
+def test_two_processes_equal_one(model, request, port, tmp_path):
+    expected, flags = (request.getfixturevalue(f"{model}_{what}") for what in ("run", "flags"))
+    workers = [
+        start(*flags, f"--workdir={tmp_path}", *cluster(n, port), env=on(2)) for n in range(2)
+    ]
+    (status, lead), (other_status, follower) = map(finish, workers)
+    assert status == other_status == 0, lead + follower
+    assert "Results on test" in lead and "Results on test" not in follower
+    assert_same_experiment(tmp_path, expected)
+
+
+def test_sigterm_to_one_worker_saves_and_stops_both(uia_flags, port, tmp_path):
+    arguments = (
+        *uia_flags,
+        f"--workdir={tmp_path}",
+        "--config.train.max_steps=50",
+        "--config.train.validate_every=50",
+    )
+    signals = ["", at_step(3, "os.kill(os.getpid(), 15)")]
+    workers = [start(*arguments, *cluster(n, port), env=on(2), before=signals[n]) for n in range(2)]
+    (status, lead), (other_status, follower) = map(finish, workers)
+    assert status == other_status == 0 and "Saved step 10" in lead, lead + follower
+
+
+@pytest.mark.parametrize("process_id", [0, 1])
+def test_a_missing_worker_times_out(uia_flags, port, tmp_path, process_id):
+    status, output = finish(
+        start(*uia_flags, f"--workdir={tmp_path}", *cluster(process_id, port), "--join_timeout=1")
+    )
+    assert status == 1 and "not every worker arrived" in output
+
+
+def test_an_indivisible_batch_is_refused(uia_flags, tmp_path):
+    status, output = finish(start(*uia_flags, f"--workdir={tmp_path}", env=on(3)))
+    assert status == 2 and "not divisible among 3" in output
+
+
+@pytest.mark.parametrize("workload", [memory.uia_step, memory.unitrec_step])
+def test_full_size_steps_lower_for_tpu_and_cuda(workload):
+    exported = memory.lower_for_accelerators(workload(), chips=8)
+    assert (exported.platforms, exported.nr_devices) == (("tpu", "cuda"), 8)
+    assert "bf16" in exported.mlir_module()

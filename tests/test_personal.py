@@ -1,0 +1,143 @@
+"""Personalization, and UniTRec as a reranker."""
+
+import random
+
+import numpy as np
+import pytest
+
+import rankjax
+from rankcore import store
+from rankcore.workdir import Workdir
+from rankjax import demo
+from tests import helpers
+from tests.helpers import ok, predict, scores_by_item
+from uia_jax.dataset import Dataset
+from uia_jax.requests import Timeline
+
+COLOURS = ["red", "green", "white", "glass"]
+THINGS = ["kettle", "tent", "mouse", "knife"]
+
+
+def train(bert_folder, workdir, shuffled):
+    """Each user buys one colour only, and no query says which."""
+    rng = random.Random(0)
+    items = [{"item_id": f"{c}-{t}", "text": f"{c} {t}"} for c in COLOURS for t in THINGS]
+    users = [user for user in range(80) for _ in range(8)]
+    named = rng.sample(users, len(users)) if shuffled else users
+    events = []
+    for n, user in enumerate(users):
+        thing, split = rng.choice(THINGS), [*["train"] * 6, "valid", "test"][n % 8]
+        event = {
+            "task": "search",
+            "request": thing,
+            "item_id": f"{COLOURS[user % 4]}-{thing}",
+            "split": split,
+        }
+        events.append(event | {"user_id": f"u{named[n]}", "timestamp": 1000 * (n % 8) + user})
+    settings = {
+        "model.backbone": bert_folder,
+        "serve": "model",
+        "train.max_steps": 60,
+        "train.batch_size": 16,
+        "train.learning_rate": 3e-3,
+        "train.validate_every": 60,
+        "personalization.enabled": True,
+        "personalization.batch_size": 96,
+        "personalization.max_steps": 100,
+        "personalization.learning_rate": 1e-2,
+    }
+    rankjax.train("uia_custom", workdir, items=items, events=events, overrides=settings)
+    systems = helpers.read_json(workdir / "results.json")["sections"][-1]["systems"]
+    return np.mean(systems["model"]["mrr@10"]) - np.mean(
+        systems["Model, not personalized"]["mrr@10"]
+    )
+
+
+@pytest.fixture(scope="module")
+def planted(bert_folder, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("planted")
+    return workdir, train(bert_folder, workdir, shuffled=False)
+
+
+def test_planted_tastes_are_learnt_and_shuffling_users_removes_the_gain(
+    planted, bert_folder, tmp_path
+):
+    assert planted[1] > 0.3
+    assert train(bert_folder, tmp_path, shuffled=True) < 0.1
+
+
+def test_a_history_is_strictly_earlier(planted):
+    dataset = store.load(Workdir(planted[0]) / "prepared", Dataset)
+    assert dataset.events.time[Timeline(dataset).before(1, 3001, 2)].tolist() == [1001, 2001]
+
+
+def test_users_histories_and_fallbacks(planted):
+    def ask(**fields):
+        return scores_by_item(
+            predict(planted[0], [{"task": "search", "request": "tent", **fields}])[0]
+        )
+
+    assert [next(iter(ask(user_id=f"u{n}"))) for n in range(4)] == [
+        f"{colour}-tent" for colour in COLOURS
+    ]
+    unseen = {"task": "search", "request": "mouse", "item_id": "gone"}
+    seen = unseen | {"item_id": "red-mouse"}
+    assert (
+        ask()
+        == ask(user_id="stranger")
+        == ask(history=[])
+        == ask(history=[unseen])
+        != ask(history=[seen])
+    )
+    assert ask(history=[seen, unseen]) == ask(history=[seen])
+    assert np.isfinite(list(ask(user_id="u0", history=[]).values())).all()
+
+
+def test_a_trained_network_survives_export_and_new_items(planted, bert_folder, tmp_path):
+    ok("--mode=export", f"--workdir={planted[0]}", f"--output={tmp_path}")
+    helpers.write_csv(
+        tmp_path / "items.csv",
+        [{"item_id": f"{c}-{t}", "text": f"{c} {t}"} for c in COLOURS for t in THINGS],
+    )
+    flags = helpers.flags({"model.backbone": bert_folder, "data.path": tmp_path})
+    ok("--mode=import", f"--input={tmp_path}", f"--workdir={tmp_path}/run", *flags)
+    ranker, history = (
+        rankjax.load(tmp_path / "run"),
+        [{"task": "search", "request": "tent", "item_id": "red-tent"}],
+    )
+    assert ranker.search(["mouse"], history=history) == rankjax.load(planted[0]).search(
+        ["mouse"], history=history
+    )
+    ranker.update_items([{"item_id": "new", "text": "red tent"}], remove=["red-kettle"])
+    assert "new" in [hit["item_id"] for hit in ranker.search(["tent"], 99, user_id="0")[0]]
+
+
+def test_the_reranker_orders_the_top_as_unitrec_does(uia_run, unitrec_run):
+    line, both = (
+        {"task": "search", "request": "tea", "k": 8},
+        [f"--reranker={unitrec_run}", "--rerank_depth=5"],
+    )
+    (plain,) = predict(uia_run, [line])
+    history = [{"task": "search", "request": "x", "item_id": "tent-1"}]
+    anonymous, reranked, logged = predict(
+        uia_run, [line, line | {"history": history}, line | {"user_id": "u3"}], *both
+    )
+    top, rest = plain["results"][:5], plain["results"][5:]
+    scores = rankjax.load(unitrec_run).rank([demo.texts()["tent-1"]], [hit["text"] for hit in top])[
+        "score"
+    ]
+    expected = [top[at] for at in np.argsort(scores)[::-1]] + rest
+    assert list(scores_by_item(reranked)) == [hit["item_id"] for hit in expected]
+    assert scores_by_item(anonymous) == pytest.approx(scores_by_item(plain)) and logged != anonymous
+
+
+def test_evaluate_measures_the_reranker(uia_run, unitrec_run, tmp_path):
+    ok(
+        "--mode=evaluate",
+        f"--workdir={uia_run}",
+        f"--reranker={unitrec_run}",
+        f"--output={tmp_path}",
+    )
+    systems = helpers.read_json(tmp_path / "results.json")["sections"][-1]["systems"]
+    assert systems["model"]["recall@50"] == systems["UIA alone"]["recall@50"]
+    assert systems["model"]["ndcg@10"] != systems["UIA alone"]["ndcg@10"]

@@ -1,0 +1,204 @@
+"""ESCI's tasks, splits, caps, negatives, download and leak audit."""
+
+import dataclasses
+import hashlib
+import http.server
+import threading
+
+import numpy as np
+import pytest
+
+from rankcore import files
+from rankcore.names import COMPLEMENT, SEARCH, SIMILAR, TEST, TRAIN
+from rankcore.ragged import Ragged
+from rankjax import settings
+from tests import fixtures, helpers
+from uia_jax import batches, esci, evaluation, negatives
+from uia_jax import dataset as datasets
+
+
+def load(path, **changes):
+    config = settings.load("uia_esci", {"data.path": path, **changes})
+    dataset = datasets.untokenized(datasets.open_source(config.data), config.data)
+    return config, dataclasses.replace(dataset, tokens=Ragged.of([[1]] * len(dataset.texts)))
+
+
+def pair_counts(dataset):
+    return [sum(len(dataset.pairs(split, task)[0]) for split in range(3)) for task in range(3)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return fixtures.write_esci(tmp_path_factory.mktemp("esci"))
+
+
+def test_pair_counts_of_real_rows(reference):
+    _, dataset = load(reference / "data/esci-sample")
+    assert (dataset.item_count, pair_counts(dataset)) == (3807, [2095, 1490, 135])
+
+
+def test_labels_locales_and_the_official_test_set(folder):
+    _, dataset = load(folder)
+    assert pair_counts(dataset) == [80, 80, 80]
+    assert dataset.items.texts[4].as_py() == "unknown"
+    assert dataset.dropped == {"judgements of ESCI's test set": 1}
+    assert load(folder, **{"data.locale": "jp"})[1].items.texts.to_pylist() == ["別の物"]
+
+
+def shares(folder, split, task):
+    config, dataset = load(folder, **{"data.split": split})
+    queries = evaluation.judged(dataset, config, TEST)[task]
+    return {
+        kind: flags.mean() for kind, flags in evaluation.seen_in_training(dataset, queries).items()
+    }
+
+
+def test_the_audit_finds_each_splits_leak_and_none_when_queries_go_first(folder):
+    by_request = shares(folder, "request", SIMILAR)
+    assert by_request["request"] == 0 < by_request["target"] == by_request["source"]
+    assert shares(folder, "triple", SEARCH)["request"] > 0.5
+    assert [set(shares(folder, "query", task).values()) for task in range(3)] == [{0}] * 3
+
+
+def test_the_audit_finds_a_planted_reverse_pair(tmp_path):
+    helpers.write_csv(tmp_path / "items.csv", [{"item_id": i, "text": i} for i in "abcd"])
+    events = [("a", "b", "train"), ("b", "a", "test"), ("c", "d", "test")]
+    helpers.write_csv(
+        tmp_path / "events.csv",
+        [{"task": "similar", "request": r, "item_id": i, "split": s} for r, i, s in events],
+    )
+    config, dataset = load(tmp_path, **{"data.format": "own", "data.split": "given"})
+    seen = evaluation.seen_in_training(dataset, evaluation.judged(dataset, config, TEST)[0])
+    assert {kind: flags.tolist() for kind, flags in seen.items() if flags.any()} == {
+        "reverse pair": [True, False]
+    }
+
+
+def test_the_request_split_is_80_10_10(folder):
+    _, dataset = load(folder)
+    assert [len(np.unique(dataset.pairs(split, SEARCH)[0])) for split in range(3)] == [32, 4, 4]
+
+
+def test_caps_are_drawn_anew_for_each_phase(folder):
+    config, dataset = load(folder, **{"data.max_per_query": 1})
+    (requests, first), (_, second) = (
+        negatives.capped_pairs(dataset, config.data, SEARCH, 0, p) for p in (1, 2)
+    )
+    assert len(requests) == len(set(requests)) == 32 and (first != second).any()
+
+
+def triples(folder, tmp_path, phase, task, offered, **changes):
+    config, dataset = load(folder, **changes)
+
+    def retrieve(_, requests):
+        return [offered(dataset, request) for request in requests]
+
+    return dataset, negatives.task_triples(
+        dataset, config, phase, task, retrieve, files.Path(tmp_path)
+    )
+
+
+def test_search_negatives_prefer_the_positives_substitutes_then_complements(folder, tmp_path):
+    dataset, found = triples(folder, tmp_path, 1, SEARCH, lambda *_: np.arange(4, 200, 5))
+    known = dataset.positives
+    for positive, negative in zip(found.positive, found.negative, strict=True):
+        offers = known[SIMILAR][positive], known[COMPLEMENT][positive], np.arange(4, 200, 5)
+        assert negative in next(offer for offer in offers if len(offer))
+
+
+def test_a_short_bm25_list_loses_its_pairs(folder, tmp_path):
+    _, found = triples(
+        folder, tmp_path, 1, COMPLEMENT, lambda _, request: np.arange(9 + request % 2)
+    )
+    assert (
+        len(found.request)
+        and (found.request % 2).all()
+        and (found.negative != found.positive).all()
+    )
+
+
+def test_mined_negatives_are_never_training_positives(folder, tmp_path):
+    _, found = triples(
+        folder, tmp_path, 2, SEARCH, lambda d, request: np.append(d.positives[SEARCH][request], 4)
+    )
+    assert set(found.negative) == {4}
+
+
+def test_half_qbe_halves_only_similar(folder, tmp_path):
+    half = {"data.similar_share": 0.5}
+    counts = [
+        len(triples(folder, tmp_path / str(t), 1, t, lambda *_: np.arange(50), **half)[1].task)
+        for t in range(3)
+    ]
+    assert counts == [64, 32, 64]
+
+
+def test_false_negatives_are_masked(folder):
+    _, dataset = load(folder)
+    requests, items = (
+        side[:3] for side in dataset.pairs(TRAIN, SEARCH)
+    )  # The first two share a query.
+    batch = negatives.Triples(np.zeros(3, int), requests, items, np.full(3, 4))
+    allowed = batches.without_false_negatives(batches.pool_mask(3, None), dataset, batch)
+    assert np.argwhere(~allowed).tolist() == [[0, 1], [1, 0]]
+
+
+def test_the_paper_config_runs_both_phases(folder, bert_folder, tmp_path):
+    small = {
+        "data.path": folder,
+        "model.backbone": bert_folder,
+        "train.max_steps": 2,
+        "train.batch_size": 8,
+    }
+    output = helpers.ok("--config=uia_esci", *helpers.flags(small), f"--workdir={tmp_path}")
+    assert "search 80, similar 80, complement 80" in output and "(published 0.491)" in output
+    weights = helpers.weights(tmp_path, "phase2/last")
+    assert (weights["item/norm/scale"] != weights["request/norm/scale"]).any()
+
+
+@pytest.fixture
+def server(folder, tmp_path, monkeypatch):
+    """Serves ESCI on loopback. Its `fault` cuts or corrupts what it sends."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            content = (folder / self.path[1:]).read_bytes()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(self.server.fault(content))
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        monkeypatch.setenv("RANKJAX_CACHE", str(tmp_path))
+        monkeypatch.setattr(esci, "URL", f"http://127.0.0.1:{running.server_port}/")
+        monkeypatch.setattr(
+            esci,
+            "SHA256",
+            {n: hashlib.sha256((folder / n).read_bytes()).hexdigest() for n in esci.SHA256},
+        )
+        yield running
+        running.shutdown()
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda data: data[:100], lambda data: data[::-1]], ids=["cut", "corrupt"]
+)
+def test_a_bad_download_is_discarded_and_a_good_one_kept(server, tmp_path, fault):
+    server.fault = fault
+    assert "Could not download" in helpers.refused("--config=uia_esci", f"--workdir={tmp_path}/run")
+    assert not list((tmp_path / "esci").iterdir())
+    server.fault = bytes
+    assert pair_counts(load(None)[1]) == [80, 80, 80]
+    server.fault = fault
+    assert pair_counts(load(None)[1]) == [80, 80, 80]
+
+
+def test_without_data_or_network_the_files_and_the_flag_are_named(server, tmp_path):
+    server.shutdown()
+    server.server_close()
+    message = helpers.refused("--config=uia_esci", f"--workdir={tmp_path}/run")
+    assert all(part in message for part in (*esci.SHA256, "--config.data.path"))

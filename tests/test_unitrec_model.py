@@ -1,0 +1,161 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from rankcore import backbone, devices, steps
+from rankjax import demo, settings
+from tests import helpers
+from tests.test_uia_run import rescore
+from unitrec_jax import bart, fusion, pieces, predictor, rows, scoring
+from unitrec_jax.model import Recommender
+from unitrec_jax.queries import Scores
+
+TEXTS = list(demo.texts().values())
+
+
+def build(name, **changes):
+    config = settings.load("unitrec_news", {"model.backbone": name, **changes})
+    pretrained = backbone.fetch(str(name), ["bart"])
+    model = Recommender(config, pretrained)
+
+    def query(history, candidates):
+        return predictor.parse(
+            {"history": history, "candidates": candidates}, config, pretrained.tokenizer
+        )
+
+    return model, devices.replicate(model.initial_params()), query
+
+
+def test_bart_base_perplexities_match_the_authors(reference):
+    model, params, query = build("facebook/bart-base")
+    cases = helpers.read_lines(reference / "reference/unitrec-bart-base/cases.jsonl")
+    scored = model.score(params, [query(case["history"], case["candidates"]) for case in cases])
+    for case, scores in zip(cases, scored, strict=True):
+        assert scores.perplexity.tolist() == pytest.approx(case["perplexity"], abs=1e-4)
+
+
+def test_without_local_layers_it_is_transformers_bart(bart_folder):
+    import torch
+    import transformers
+
+    model, params, query = build(bart_folder, **{"model.local_layers": 0})
+    asked = query(TEXTS[:3], TEXTS[3:4])
+    ((history, [(tokens, counted)]),) = model.examples([asked])
+    theirs = transformers.BartForConditionalGeneration.from_pretrained(bart_folder)
+    logits = theirs(
+        torch.tensor(history.tokens[None]), decoder_input_ids=torch.tensor(tokens[None]).long()
+    ).logits
+    expected = logits[0].log_softmax(-1).detach().numpy()[counted, tokens[counted + 1]].mean()
+    assert model.score(params, [asked])[0].perplexity[0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_local_layer_passes_nothing_between_turns(bart_folder):
+    model, params, _ = build(bart_folder, **{"model.local_layers": 1})
+
+    def states(older):
+        packed = rows.encoder_rows(
+            [[model.frame.history([np.array(older), np.array([9, 8, 2])])]], 1, 16
+        )
+        traced = bart.UniTRec(model.spec).apply(
+            {"params": params}, packed, method="encode", mutable="intermediates"
+        )
+        return [np.asarray(layer[0, :4]) for layer in traced[1]["intermediates"]["encoder_states"]]
+
+    one, other = states([5, 6, 2]), states([7, 7, 7, 2])
+    np.testing.assert_array_equal(one[1], other[1])
+    assert np.abs(one[2] - other[2]).max() > 1e-2
+
+
+def test_scores_depend_neither_on_other_candidates_nor_on_packing(bart_folder):
+    model, params, query = build(bart_folder)
+    alone = model.score(params, [query(TEXTS[:2], TEXTS[50:51])])[0]
+    crowd = [
+        query(TEXTS[5:9], TEXTS[:7]),
+        query([], []),
+        query(TEXTS[:2], TEXTS),
+        query([], TEXTS[:1]),
+    ]
+    among = model.score(params, crowd)[2]
+    assert [head[50] for head in among] == pytest.approx([head[0] for head in alone], abs=1e-5)
+
+
+def test_accumulated_rematerialised_chunked_gradients_equal_one_pieces(bart_folder, monkeypatch):
+    model, params, query = build(bart_folder)
+    examples = model.examples([query(TEXTS[n : 2 * n], TEXTS[9 * n : 9 * n + 3]) for n in range(5)])
+
+    def gradient(layout, remat):
+        loss = functools.partial(bart.loss, bart.UniTRec(model.spec, remat), 3)
+        total = steps.Stepper(loss, model.config.train, 1).accumulate(params, layout(examples))
+        return dict(enumerate(jax.tree.leaves(total)))
+
+    whole, small = (
+        gradient(pieces.Layout((256, 384, 384), 1, 256), False),
+        pieces.Layout((48, 64, 64), 1, 256),
+    )
+    assert len({piece.histories.tokens.shape for piece in small(examples)}) > 1
+    monkeypatch.setattr(bart, "TARGETS_PER_CHUNK", 16)
+    helpers.assert_close_to_largest(gradient(small, True), whole, 1e-5)
+
+
+def test_device_memory_does_not_grow_with_the_candidates(bart_folder, monkeypatch):
+    model, params, query = build(bart_folder, **{"model.candidate_tokens": 100})
+    (history, candidates), program = query(TEXTS[:5], [" ".join(TEXTS[:20])]), scoring.program
+
+    def peak(count):
+        seen = []
+
+        def watched(spec, method):
+            seen.append(sum(array.nbytes for array in jax.live_arrays()))
+            return program(spec, method)
+
+        monkeypatch.setattr(scoring, "program", watched)
+        scores = model.score(params, [predictor.Query(history, candidates * count)])[0]
+        assert np.ptp(scores.perplexity) < 1e-5 and len(scores.perplexity) == count
+        return max(seen)
+
+    few = peak(100)
+    assert peak(7163) <= few
+
+
+def test_odd_candidates_get_finite_scores(unitrec_run):
+    lines = [
+        {"history": ["", "tent " * 5000], "candidates": ["the of and", "", "long " * 5000, "</s>"]}
+    ]
+    answer, empty = helpers.predict(unitrec_run, [*lines, {"history": [], "candidates": []}])
+    assert np.isfinite(list(answer.values())).all() and np.shape(list(answer.values())) == (3, 4)
+    assert empty["score"] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ({"history": "tent", "candidates": []}, "must be a list"),
+        ({"history": [""] * 10_001, "candidates": []}, "limit is 10,000"),
+    ],
+)
+def test_bad_lines_are_refused(unitrec_run, tmp_path, line, message):
+    path = helpers.write_lines(tmp_path / "in", [line])
+    assert message in helpers.refused(
+        "--mode=predict", f"--workdir={unitrec_run}", f"--input={path}"
+    )
+
+
+def test_trec_files_rescore_to_the_metrics(unitrec_run):
+    ours = helpers.read_json(unitrec_run / "metrics.json")["test"]["recommend"]
+    theirs = rescore(unitrec_run, "test.recommend", ["recip_rank", "ndcg_cut_5", "recall_5"])
+    assert [ours["mrr"], ours["ndcg@5"], ours["hr@5"]] == pytest.approx(theirs)
+
+
+def test_the_three_fusions():
+    scores = Scores(np.log([0.5, 0.3, 0.2]), np.log([0.1, 0.2, 0.7]) - 4)
+    assert np.exp(fusion.fuse(scores, "softmax")) == pytest.approx([0.05, 0.06, 0.14])
+    assert fusion.fuse(scores, "harmonic") == pytest.approx([0.1 / 0.6, 0.12 / 0.5, 0.28 / 0.9])
+    assert np.argsort(-fusion.fuse(scores, "ranks")).tolist() == [
+        2,
+        1,
+        0,
+    ]  # Equal sums: perplexity decides.
+    tied = Scores(np.array([1.0, 1, 0]), np.array([2.0, 0, 1]))
+    assert (np.ceil(2 * fusion.fuse(tied, "ranks")) / 2).tolist() == [-2.5, -4.5, -5]
