@@ -88,7 +88,8 @@ def lower_for_accelerators(step: Step, chips: int) -> Any:
 def main() -> None:
     dtype = devices.compute_dtype(None)
     print(
-        f"{jax.devices()[0].device_kind}, {dtype}\n\n| Step | State, GB | Temporary, GB |\n|---|---|---|"
+        f"{jax.devices()[0].device_kind}, {dtype}\n\n"
+        "| Step | State, GB | Temporary, GB |\n|---|---|---|"
     )
     for title, step in {
         "UIA, batch 384": uia_step(dtype=dtype),
@@ -106,7 +107,8 @@ def main() -> None:
         )
         assert found
         print(
-            f"| {title} | {found.argument_size_in_bytes / 1e9:.1f} | {found.temp_size_in_bytes / 1e9:.1f} |",
+            f"| {title} | {found.argument_size_in_bytes / 1e9:.1f} "
+            f"| {found.temp_size_in_bytes / 1e9:.1f} |",
             flush=True,
         )
 

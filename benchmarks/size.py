@@ -72,10 +72,8 @@ def _prepared(folder: pathlib.Path) -> Any:
     from uia_jax import jobs
 
     backbone = pathlib.Path(tempfile.gettempdir(), "rankjax-random-minilm")
-    return jobs.prepare(
-        settings.load("uia_esci", {"data.path": folder, "model.backbone": backbone}),
-        Workdir(folder / "run"),
-    )
+    config: Any = settings.load("uia_esci", {"data.path": folder, "model.backbone": backbone})
+    return jobs.prepare(config, Workdir(folder / "run"))
 
 
 def prepare(folder: pathlib.Path) -> str:
@@ -104,7 +102,8 @@ def search(folder: pathlib.Path) -> str:
     from rankcore.search import ExactIndex
 
     vectors = files.read_array(files.Path(folder / "vectors.npy"))
-    return f"{_searched(folder, 'ours', ExactIndex(vectors).search)}; the index is {vectors.nbytes / 1e9:.1f} GB"
+    result = _searched(folder, "ours", ExactIndex(vectors).search)
+    return f"{result}; the index is {vectors.nbytes / 1e9:.1f} GB"
 
 
 def faiss_search(folder: pathlib.Path) -> str:
@@ -140,7 +139,8 @@ def main(_: list[str]) -> None:
             for function in (prepare, bm25, search, faiss_search):
                 if function.__name__.removeprefix("faiss_") in ONLY.value:
                     print(
-                        f"{scale:g} x ESCI, {function.__name__}: {_in_process(function, pathlib.Path(folder))}",
+                        f"{scale:g} x ESCI, {function.__name__}: "
+                        f"{_in_process(function, pathlib.Path(folder))}",
                         flush=True,
                     )
 

@@ -122,10 +122,12 @@ def compare(workload: str, sides: list[str]) -> None:
         )
         if ours:
             count, compiling, flops, rate = ours
-            line += f"{count} programs in {compiling:.0f} s; {flops / medians[0] / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
+            line += f"{count} programs in {compiling:.0f} s; "
+            line += f"{flops / medians[0] / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
         else:
             ratios = seconds[:, column] / seconds[:, 0]
-            line += f"{medians[column] / medians[0]:.2f}x (rounds: {ratios.min():.2f} to {ratios.max():.2f})"
+            line += f"{medians[column] / medians[0]:.2f}x "
+            line += f"(rounds: {ratios.min():.2f} to {ratios.max():.2f})"
         print(line, flush=True)
 
 

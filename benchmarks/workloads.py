@@ -96,7 +96,7 @@ def _uia(options: Options, name: str) -> tuple[Any, ...]:
         "data.path": options.data,
         "train.batch_size": 64,
     }
-    config = settings.load(name, changes | {"model.backbone": source})
+    config: Any = settings.load(name, changes | {"model.backbone": source})
     backbone = backbones.fetch(source, bert.MODEL_TYPES)
     tables = dataset.open_source(config.data) if options.data else sources.Memory(shapes.shop(7266))
     data = dataset.tokenized(dataset.untokenized(tables, config.data), backbone.tokenizer, config)
@@ -245,13 +245,10 @@ def unitrec_scoring(side: str, options: Options) -> Side:
         options, CANDIDATES, 1 if devices.on_cpu() else options.users
     )
     if side == OURS:
-        placed = devices.replicate(params)
+        placed, (histories, candidates) = devices.replicate(params), zip(*examples, strict=True)
 
         def score() -> Any:
-            return [
-                each.perplexity
-                for each in scoring.score(spec, placed, *zip(*examples, strict=True))
-            ]
+            return [each.perplexity for each in scoring.score(spec, placed, histories, candidates)]
 
         with mock.patch.object(devices, "shard", wraps=devices.shard) as sent:
             score()

@@ -20,7 +20,8 @@ def on_tpu_vm() -> bool:
 def _give_up(seconds: int) -> None:
     print(
         f"Timed out: not every worker arrived within {seconds} seconds. Start the same command on "
-        "each host, check --coordinator, --num_processes and --process_id, or raise --join_timeout.",
+        "each host, check --coordinator, --num_processes and --process_id, "
+        "or raise --join_timeout.",
         file=sys.stderr,
         flush=True,
     )
@@ -30,7 +31,7 @@ def _give_up(seconds: int) -> None:
 def join(
     coordinator: str | None, processes: int | None, process_id: int | None, seconds: int
 ) -> None:
-    """Without a coordinator, JAX reads the cluster off its environment: a TPU slice, Slurm or MPI."""
+    """Without a coordinator, JAX reads the cluster off a TPU slice, Slurm or MPI."""
     # At its own time-out JAX aborts the process with a C++ trace, so ours comes first.
     watchdog = threading.Timer(seconds, _give_up, [seconds])
     watchdog.start()

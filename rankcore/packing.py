@@ -64,7 +64,9 @@ def fill(
     """The arrays of `rows` rows, and each text's place among their R x S slots."""
     slots = width // TOKENS_PER_SLOT
     packed = Rows(
-        *np.zeros((3, rows, width), np.int32),
+        tokens=np.zeros((rows, width), np.int32),
+        types=np.zeros((rows, width), np.int32),
+        positions=np.zeros((rows, width), np.int32),
         segments=np.full((rows, width), -1, np.int32),
         keys=np.zeros((rows, width), np.uint32),
         starts=np.zeros((rows, slots), np.int32),

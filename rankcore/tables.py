@@ -1,31 +1,23 @@
 """The one table reader: CSV, TSV, JSON lines or Parquet in, trimmed string columns out."""
 
-import contextlib
 import csv
 import dataclasses
-import gzip
-import io
 import itertools
-import json
 import re
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rankcore import files
+from rankcore import files, reading
 from rankcore.errors import UserError, unknown
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 DELIMITERS = ",\t;|"
 MAX_LINES_ABOVE_HEADER = 30
-MAX_LINE_CHARACTERS = 2**24
-OTHER_ENCODING = "Save it as UTF-8, or name its encoding: --config.data.encoding=cp1252, say."
 
 Wanted = Mapping[str, str]  # Our name of a column -> its name in the source.
 
@@ -86,86 +78,6 @@ def find(folder: files.Path, stem: str) -> files.Path | None:
     return found[0] if found else None
 
 
-def _is_lfs_pointer(file: IO[bytes]) -> bool:
-    start = file.read(64)
-    file.seek(0)
-    return start.startswith(b"version https://git-lfs")
-
-
-@contextlib.contextmanager
-def _opened(path: files.Path, member: str | None = None) -> Iterator[IO[bytes]]:
-    """The bytes of a file, or of the zip member with that base name."""
-    try:
-        with contextlib.ExitStack() as stack:
-            file: Any = stack.enter_context(path.open("rb"))
-            if file.seekable() and _is_lfs_pointer(file):
-                raise UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-            if member:
-                archive = zipfile.ZipFile(file)
-                inside = [name for name in archive.namelist() if name.split("/")[-1] == member]
-                if len(inside) != 1:
-                    raise UserError(f"{path} should hold one {member}, but holds {len(inside)}.")
-                file = archive.open(inside[0])
-            yield gzip.open(file) if path.name.lower().endswith(".gz") else file  # type: ignore[misc]
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, pa.ArrowException) as error:
-        raise UserError(f"{path} is truncated or damaged ({error}). Get it again.") from None
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from None
-
-
-def decode(file: IO[bytes], name: str, encoding: str, remedy: str) -> Iterator[str]:
-    """The lines of a stream, with their endings and without a byte-order mark."""
-    try:
-        text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="")
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), 1):
-            if len(line) == MAX_LINE_CHARACTERS:
-                raise UserError(f"{name}, line {number}: over {len(line):,} characters long.")
-            if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
-                raise UserError(f"{name}, line {number}: not {encoding.upper()} text. {remedy}")
-            yield line.removeprefix("\ufeff")
-    except (LookupError, UnicodeError) as error:
-        raise UserError(f"{name}: {error}. {remedy}") from None
-
-
-def lines(
-    path: files.Path, encoding: str, member: str | None = None, remedy: str = OTHER_ENCODING
-) -> Iterator[str]:
-    with _opened(path, member) as file:
-        yield from decode(file, str(path), encoding, remedy)
-
-
-def json_values(text: Iterable[str], name: str) -> Iterator[tuple[int, Any]]:
-    """The number and value of each line that is not blank."""
-    for number, line in enumerate(text, 1):
-        if line.strip():
-            try:
-                value = json.loads(line)
-                if "\\ud" in line.lower():
-                    json.dumps(value, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
-            except (ValueError, RecursionError) as error:
-                cause = getattr(error, "msg", error)
-                raise UserError(
-                    f"{name}, line {number}: not valid JSON ({cause}). Write one value a line."
-                ) from None
-            yield number, value
-
-
-def tab_fields(
-    path: files.Path, encoding: str, counts: Sequence[int], member: str | None = None
-) -> Iterator[tuple[str, list[str]]]:
-    """The place and fields of each line of a headerless TSV file, in which quotes are text."""
-    name = f"{path}/{member}" if member else str(path)
-    for number, line in enumerate(lines(path, encoding, member), 1):
-        if line.strip():
-            fields = line.rstrip("\r\n").split("\t")
-            if len(fields) not in counts:
-                raise UserError(
-                    f"{name}, line {number}: {len(fields)} tab-separated fields instead of "
-                    f"{counts[-1]}. The file is truncated or in another format."
-                )
-            yield f"{name}, line {number}", fields
-
-
 def _plain(header: str) -> str:
     return re.sub(r"[\s_\-]+", "", header).casefold()
 
@@ -181,7 +93,8 @@ def _match(name: str, header: Sequence[str], required: Wanted, optional: Wanted)
             places[ours] = found[0]
         elif ours in required or theirs != ours:
             raise UserError(
-                f"{name} has no column {theirs!r}; it has {', '.join(map(repr, header)) or 'none'}. "
+                f"{name} has no column {theirs!r}; it has "
+                f"{', '.join(map(repr, header)) or 'none'}. "
                 f"Rename one or, in your own data, pass --config.data.columns.{ours}=NAME."
             )
     return places
@@ -255,7 +168,7 @@ def _from_records(
 
 
 def _from_parquet(path: files.Path, required: Wanted, optional: Wanted) -> Table:
-    with _opened(path) as file:
+    with reading.opened(path) as file:
         parquet = pq.ParquetFile(file)
         header = parquet.schema_arrow.names
         places = _match(str(path), header, required, optional)
@@ -281,8 +194,8 @@ def _find_header(top: Sequence[str], required: Wanted) -> tuple[int, str, list[s
 def _from_delimited(
     path: files.Path, encoding: str, required: Wanted, optional: Wanted, quoted: bool = True
 ) -> Table:
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
-    text = lines(path, encoding)
+    csv.field_size_limit(reading.MAX_LINE_CHARACTERS)
+    text = reading.lines(path, encoding)
     top = list(itertools.islice(text, MAX_LINES_ABOVE_HEADER))
     skip, delimiter, header = _find_header(top, required)
     places = _match(str(path), header, required, optional)
@@ -324,6 +237,6 @@ def read(path: files.Path, required: Wanted, optional: Wanted, encoding: str = "
     if name.endswith(".parquet"):
         return _from_parquet(path, required, optional)
     if name.endswith((".jsonl", ".ndjson", ".json")):
-        records = json_values(lines(path, encoding), str(path))
+        records = reading.json_values(reading.lines(path, encoding), str(path))
         return _from_records(str(path), records, required, optional, "line")
     return _from_delimited(path, encoding, required, optional)

@@ -56,7 +56,8 @@ class Prepared:
         info, name = builder.info, f"tfds:{builder.info.full_name}"
         if info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
             raise UserError(
-                f"{name} is stored as {info.file_format}. Prepare it with file_format='array_record'."
+                f"{name} is stored as {info.file_format}. "
+                "Prepare it with file_format='array_record'."
             )
         splits = [table] if table in info.splits else list(info.splits)
         rows: list[dict[str, Any]] = []

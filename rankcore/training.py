@@ -74,7 +74,8 @@ class _Phase:
             values = {"loss": float(loss), "gradient_norm": float(norm)}
             if not all(map(math.isfinite, values.values())):
                 raise RunError(
-                    f"The loss or its gradient is not finite at step {step} of phase {self.number}. "
+                    f"The loss or its gradient is not finite at step {step} "
+                    f"of phase {self.number}. "
                     "Earlier checkpoints are kept. Try --config.precision=float32, or a lower "
                     "--config.train.learning_rate in a new workdir."
                 )

@@ -1,4 +1,4 @@
-"""Declarative tables between PyTorch's tensor names and our parameter trees, for both directions."""
+"""Tables between PyTorch's tensor names and our parameter trees, for both directions."""
 
 import re
 from collections.abc import Mapping

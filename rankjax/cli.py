@@ -30,7 +30,7 @@ def _execute(command: flags.Command) -> bool:
     from rankcore import cluster, download
     from rankjax import modes
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(download.cache_folder() / "xla"))
     if command.coordinator or command.distributed or cluster.on_tpu_vm():
         cluster.join(

@@ -74,7 +74,7 @@ def uia(overrides: Mapping[str, Any] = {}) -> Functions:
 
 
 def unitrec(overrides: Mapping[str, Any] = {}) -> Functions:
-    """`pack` takes (history, candidates) pairs, each with 1 + `negatives` candidates, the click first.
+    """`pack` takes (history, candidates) pairs: the click, and then `negatives` others.
 
     `scores` is the discriminative and the perplexity scores, each [pairs, candidates].
     """

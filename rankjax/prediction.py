@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
-from rankcore import devices, files, progress, tables
+from rankcore import devices, files, progress, reading
 from rankcore.errors import UserError
 
 STANDARD_STREAM = (None, "-")
@@ -17,8 +17,8 @@ BLOCK = 256
 def lines(path: str | None) -> Iterator[str]:
     remedy = "Save it as UTF-8."
     if path is None or path == "-":
-        return tables.decode(sys.stdin.buffer, "standard input", "utf-8", remedy)
-    return tables.lines(files.resolve(path), "utf-8", remedy=remedy)
+        return reading.decode(sys.stdin.buffer, "standard input", "utf-8", remedy)
+    return reading.lines(files.resolve(path), "utf-8", remedy=remedy)
 
 
 def read(path: str | None) -> list[tuple[str, Any]]:
@@ -27,7 +27,8 @@ def read(path: str | None) -> list[tuple[str, Any]]:
         raise UserError("--mode=predict needs --input=FILE, or JSON lines on standard input.")
     name = "standard input" if path in STANDARD_STREAM else str(path)
     return [
-        (f"{name}, line {number}", value) for number, value in tables.json_values(lines(path), name)
+        (f"{name}, line {number}", value)
+        for number, value in reading.json_values(lines(path), name)
     ]
 
 

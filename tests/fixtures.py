@@ -1,4 +1,4 @@
-"""Model-written files in the formats of ESCI, MIND, QuoteRec and EngageRec, awkward cases included."""
+"""Model-written files in the formats of ESCI, MIND, QuoteRec and EngageRec, with awkward cases."""
 
 import json
 

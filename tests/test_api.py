@@ -124,7 +124,7 @@ def test_any_prepared_tfds_data_set_with_mapped_columns():
 
 
 def test_a_workdir_in_a_bucket(uia_flags, tmp_path, monkeypatch):
-    """A folder stands in for the bucket. Orbax, which has its own storage client, is not reached."""
+    """A folder stands in for the bucket. Orbax, with its own storage client, is not reached."""
     from etils.epath import backend, gpath
 
     class Bucket(fsspec.implementations.local.LocalFileSystem):

@@ -15,7 +15,7 @@ NO_TORCH = "sys.modules['torch'] = None"
 
 
 def when_writing(*names, action="os.kill(os.getpid(), 9)"):
-    """Code that acts just before a file or checkpoint whose path has one of `names` becomes whole."""
+    """Code that acts just before a path with one of `names` in it is renamed into place."""
     return f"""
 import os, resource
 def hook(event, arguments):

@@ -36,7 +36,8 @@ SAVED = {
     "header.CSV": CSV.replace("item_id,text", " Item ID , TEXT "),
     "title-and-blanks.csv": "Catalogue, March\n\n" + CSV.replace("\nNA", "\n,\n\nNA") + ",\n",
     "packed.csv.gz": gzip.compress(CSV.encode()),
-    "lines.jsonl": '{"Item_ID":"007","text":"12\\" pan, \\"Chef\\""}\n\n{"Item_ID":"NA","text":"抹茶\\nCrème"}',
+    "lines.jsonl": '{"Item_ID":"007","text":"12\\" pan, \\"Chef\\""}\n\n'
+    '{"Item_ID":"NA","text":"抹茶\\nCrème"}',
 }
 
 

@@ -23,7 +23,7 @@ def without_false_negatives(allowed: np.ndarray, dataset: Dataset, triples: Trip
         np.isin(items, dataset.positives[task][request]) | (items == request)
         for task, request in zip(triples.task, triples.request, strict=True)
     ]
-    return allowed & ~np.array(known) | np.eye(*allowed.shape, dtype=bool)
+    return allowed & ~np.array(known) | np.eye(len(allowed), len(items), dtype=bool)
 
 
 class Batches:

@@ -203,7 +203,8 @@ def protocol(dataset: Dataset, config: UiaConfig) -> dict[str, str]:
         "Filtering": "An item is removed from its own results."
         if config.evaluation.exclude_self
         else "None.",
-        "Metrics": "mrr@10: reciprocal rank of the first hit. ndcg@10: binary gains, log2 discount. "
+        "Metrics": "mrr@10: reciprocal rank of the first hit. ndcg@10: binary gains, "
+        "log2 discount. "
         "recall@50: hits over all relevant items. Ties go to the earlier catalogue row.",
     }
 

@@ -56,7 +56,8 @@ def _our_stages(towers: Towers, params: devices.Params, batch: Batch) -> parity.
 
 
 def _twin_stages(twin: Twin, inputs: Sequence[Any]) -> parity.Stages:
-    stages, spec = {}, twin.towers.spec
+    stages: parity.Stages = {}
+    spec = twin.towers.spec
     for side, tower, batch in zip(SIDES, (twin.query_bert, twin.bert), inputs, strict=True):
         states = tower(**batch, output_hidden_states=True).hidden_states
         names, real = _stage_names(side, spec.depth), batch["attention_mask"].bool()

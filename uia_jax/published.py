@@ -5,7 +5,8 @@ from rankcore.names import TASKS
 SOURCE = (
     "Published figures: BM25, DPR and ANCE from Zeng et al. (SIGIR 2023); the other rows from the "
     "reproducibility study by Merlo, Faggioli and Ferro, which trained for 24 epochs a phase at "
-    "batch 48. Zeng et al. used ESCI v0.3 (1,272,626 US judgements), which differs from today's release."
+    "batch 48. Zeng et al. used ESCI v0.3 (1,272,626 US judgements), "
+    "which differs from today's release."
 )
 _ROWS = {
     "BM25": (513, 351, 494, 17, 11, 84, 30, 32, 165),

@@ -47,7 +47,7 @@ class Stages:
         )
 
     def retriever(self, params: Params, config: UiaConfig | None = None) -> Retriever:
-        """Validation, mining and serving often meet the same weights in turn, and index them once."""
+        """Validation, mining and serving often meet the same weights, and index them once."""
         encoder = Encoder(config or self.config, self.workdir.backbone, params)
         checksum = devices.checksum(params["item"])
         if self._indexed is None or self._indexed[0] != checksum:
@@ -131,7 +131,7 @@ class Stages:
         return self.retriever(devices.replicate(self.weights(name)), config)
 
     def blended(self, retriever: Retriever, name: str) -> tuple[float, Retriever, dict[str, float]]:
-        """The validation score with fitted blends, the retriever with them, and its parts' scores."""
+        """With fitted blends: the validation score, the retriever, and its parts' scores."""
         blends, rows = dict(retriever.blends), []
         for queries in self.validation:
             found = list(retriever.candidates(queries.requests))
@@ -157,7 +157,7 @@ class Stages:
                 "There are no `valid` events to choose by, so the last weights serve alone."
             )
             return names[-1], self.open(names[-1])
-        best, alone = None, {}
+        best, alone = None, dict[str, float]()
         for name in reversed(names):
             score, retriever, parts = self.blended(self.open(name), name)
             alone |= parts

@@ -1,4 +1,4 @@
-"""UIA in PyTorch, on transformers' own BERT and tokenizer: the judge of parity, the peer in speed."""
+"""UIA in PyTorch, on transformers' BERT and tokenizer: the judge of parity, the peer in speed."""
 
 import tempfile
 from collections.abc import Sequence

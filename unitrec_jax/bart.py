@@ -137,7 +137,7 @@ class UniTRec(nn.Module):
             self.temperature = self.param("temperature", nn.initializers.ones, (1,))
 
     def encode(self, rows: EncoderRows) -> list[layers.Memory]:
-        """Each decoder layer's keys and values of the histories, projected once for all candidates."""
+        """Each decoder layer's keys and values of the histories, made once for all candidates."""
         x = self.encoder_norm(
             self.words(rows.tokens) * self.spec.embedding_scale
             + self.encoder_positions(rows.positions + POSITION_OFFSET)

@@ -184,9 +184,10 @@ def write_leaderboard(path: files.Path, split: Impressions, score: Scorer) -> No
 
 
 def protocol(corpus: Corpus, config: UnitrecConfig) -> dict[str, str]:
-    own = f"The next item among {config.data.candidates - 1} drawn by popularity, none of them the user's."
+    own = f"The next item and {config.data.candidates - 1} others, drawn by popularity."
     return {
-        "Data": f"{len(corpus.train):,} train, {len(corpus.valid):,} valid and {len(corpus.test):,} test impressions.",
+        "Data": f"{len(corpus.train):,} train, {len(corpus.valid):,} valid "
+        f"and {len(corpus.test):,} test impressions.",
         "Left out": "; ".join(f"{count:,} {reason}" for reason, count in corpus.dropped.items())
         or "nothing",
         "Split": "As given, or each user's last moment tests and the one before validates."
@@ -194,8 +195,10 @@ def protocol(corpus: Corpus, config: UnitrecConfig) -> dict[str, str]:
         else "The authors'.",
         "Pool": own if config.data.format == "own" else "Each impression's own candidates.",
         "Filtering": "None.",
-        "Metrics": "auc: share of click and non-click pairs in order. mrr: mean reciprocal rank of all clicks. "
-        "ndcg: binary gains, log2 discount. hr@k: share of the clicks in the top k. Ties go to the earlier candidate.",
+        "Metrics": "auc: share of click and non-click pairs in order. "
+        "mrr: mean reciprocal rank of all clicks. "
+        "ndcg: binary gains, log2 discount. hr@k: share of the clicks in the top k. "
+        "Ties go to the earlier candidate.",
     }
 
 

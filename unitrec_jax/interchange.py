@@ -50,9 +50,9 @@ def import_checkpoint(config: UnitrecConfig, folder: files.Path, workdir: Workdi
         ("model.fusion", FUSIONS, "average_ranking"),
     ]:
         spelled = str(arguments.get(given)).lower()
-        settings |= {
-            key: ours for ours, theirs in options.items() if spelled.startswith(theirs.lower())
-        }
+        for ours, theirs in options.items():
+            if spelled.startswith(theirs.lower()):
+                settings[key] = ours
     config = configs.override(config, settings)
 
     backbone = backbones.fetch(config.model.backbone, ("bart",))

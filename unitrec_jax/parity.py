@@ -31,10 +31,8 @@ def _our_stages(
     spec: bart.BartSpec, params: devices.Params, examples: Sequence[Example]
 ) -> parity.Stages:
     """With all the examples in one row, so that a mask that leaks shows."""
-    sizes = [
-        packing.round_up(size + 1, 16)
-        for size in sum(example.size for example in examples).tolist()
-    ]  # type: ignore[union-attr]
+    totals = np.sum([example.size for example in examples], axis=0)
+    sizes = [packing.round_up(total + 1, 16) for total in totals]
     histories = rows.encoder_rows([[example.history for example in examples]], 1, sizes[0])
     offered = [
         (user, candidate)
@@ -47,7 +45,7 @@ def _our_stages(
         return bart.UniTRec(spec).apply({"params": params}, *inputs, mutable="intermediates")
 
     scores, traced = devices.jit(run)(params, histories, candidates, readout)
-    stages = {}
+    stages: parity.Stages = {}
     for side, real in [("encoder", histories.users >= 0), ("decoder", candidates.users >= 0)]:
         stages |= _named(
             side, [np.asarray(each)[real] for each in traced["intermediates"][f"{side}_states"]]

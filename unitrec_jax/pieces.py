@@ -55,7 +55,7 @@ class Layout:
         return capacity
 
     def plan(self, sizes: np.ndarray) -> list[tuple[np.ndarray, int, list[list[int]]]]:
-        """Each piece's row capacity, row count and the examples of its rows. First fit, decreasing."""
+        """Each piece's row capacity, row count and rows of examples. First fit, decreasing."""
         opened: list[tuple[int, np.ndarray, list[int]]] = []
         for example in np.argsort(-(sizes / self.capacity).max(axis=1), kind="stable").tolist():
             row = next((row for row in opened if (sizes[example] <= row[1]).all()), None)

@@ -11,7 +11,7 @@ from unitrec_jax.corpus import Corpus
 
 
 class Query(NamedTuple):
-    """Token ids, each text closed by the end token. In training, the first candidate is the click."""
+    """Token ids, each text closed by the end token. In training, the click comes first."""
 
     history: Sequence[np.ndarray]  # Oldest first.
     candidates: Sequence[np.ndarray]

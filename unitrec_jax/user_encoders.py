@@ -3,6 +3,8 @@
 Axes: B users, T turns (oldest first, padding last), D width.
 """
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -25,7 +27,7 @@ class UserEncoder(nn.Module):
         self, turns_BxTxD: jax.Array, present_BxT: jax.Array, keys_B: jax.Array | None = None
     ) -> jax.Array:
         if self.architecture == "gru4rec":
-            states = nn.RNN(nn.GRUCell(self.layer.width, name="gru"))(turns_BxTxD)
+            states: Any = nn.RNN(nn.GRUCell(self.layer.width, name="gru"))(turns_BxTxD)
             return _last(states, present_BxT)
         if self.architecture in ("sasrec", "bert4rec"):
             return self._attend(turns_BxTxD, present_BxT, keys_B)

@@ -69,7 +69,9 @@ def pretrained_params(
 ) -> Params:
     """BART's weights, and fresh ones for what UniTRec adds."""
     width = spec.encoder.width
-    added = {"encoder.local_embed_positions.weight": np.zeros((spec.positions, width), np.float32)}
+    added: dict[str, np.ndarray] = {
+        "encoder.local_embed_positions.weight": np.zeros((spec.positions, width), np.float32)
+    }
     if spec.discriminative:
         added["fc.weight"] = np.asarray(layers.INIT(jax.random.key(seed), (1, width)))
     if spec.perplexity:

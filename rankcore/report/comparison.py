@@ -53,7 +53,7 @@ LEGEND = (
 def _systems(
     runs: Sequence[Run],
 ) -> dict[tuple[str, str], tuple[str, list[dict[str, list[float]]]]]:
-    """For each row and task, its test set's identity and each seed's values. Baselines come last."""
+    """For each row and task, its test set's identity and each seed's values. Baselines last."""
     systems: dict[tuple[str, str], tuple[str, list[dict[str, list[float]]]]] = {}
     for run in runs:
         for section in run.results.final():

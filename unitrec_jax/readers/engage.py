@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rankcore import download, files, tables
+from rankcore import download, files, reading
 from rankcore.errors import UserError
 from rankcore.sources import Dropped
 from unitrec_jax.config import UnitrecData
@@ -64,7 +64,7 @@ def _parse(
     """The message lines, and the users who later join each conversation."""
     messages, joiners = [], {}
     for path in paths:
-        for where, fields in tables.tab_fields(path, encoding, (2, 9)):
+        for where, fields in reading.tab_fields(path, encoding, (2, 9)):
             if len(fields) == 2:
                 joiners[fields[0]] = fields[1].split()
                 continue

@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Iterator
 
-from rankcore import files, sources, tables
+from rankcore import files, reading, sources, tables
 from rankcore.errors import UserError
 from unitrec_jax.config import UnitrecData
 from unitrec_jax.corpus import Builder, Corpus, Impression
@@ -58,7 +58,7 @@ class Files:
 
     def rows(self, part: str, table: str) -> Rows:
         path, member = self._file(part, table)
-        return tables.tab_fields(path, self._encoding, FIELD_COUNTS[table], member)
+        return reading.tab_fields(path, self._encoding, FIELD_COUNTS[table], member)
 
     def fingerprint(self) -> dict[str, str]:
         return files.fingerprint(

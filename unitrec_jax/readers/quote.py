@@ -2,7 +2,7 @@
 
 import re
 
-from rankcore import download, files, tables
+from rankcore import download, files, reading
 from rankcore.errors import UserError
 from unitrec_jax.config import UnitrecData
 from unitrec_jax.corpus import Builder, Corpus, Impression
@@ -30,7 +30,7 @@ def read(data: UnitrecData) -> Corpus:
     pool: list[int] = []
     empty = 0
     for index, (line, record) in enumerate(
-        tables.json_values(tables.lines(path, data.encoding), str(path))
+        reading.json_values(reading.lines(path, data.encoding), str(path))
     ):
         match record:
             case [[*turns], str(quote), *_] if all(isinstance(turn, str) for turn in turns):
