@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,12 +16,19 @@ from rankcore.ragged import Ragged
 QUERY_BLOCK = 32  # A query's scores can be as many as the catalogue's items.
 
 
-def _analyse(texts: Sequence[str]) -> Any:
+@functools.cache
+def _bm25s() -> Any:
     import bm25s
+
+    logging.getLogger("bm25s").setLevel(logging.NOTSET)  # Its import turns debug messages on.
+    return bm25s
+
+
+def _analyse(texts: Sequence[str]) -> Any:
     import Stemmer
 
     stemmer = Stemmer.Stemmer("english")
-    return bm25s.tokenize(list(texts), stopwords="en", stemmer=stemmer, show_progress=False)
+    return _bm25s().tokenize(list(texts), stopwords="en", stemmer=stemmer, show_progress=False)
 
 
 def top(items: np.ndarray, scores: np.ndarray, k: int) -> np.ndarray:
@@ -42,13 +50,11 @@ class Bm25:
 
     @classmethod
     def build(cls, texts: Sequence[str]) -> "Bm25":
-        import bm25s
-
         analysed = _analyse(texts)
         terms = sorted(analysed.vocab, key=analysed.vocab.get)
         if not any(analysed.ids):
             return cls(tables.strings([]), Ragged.of([]), np.zeros(0, np.float32), len(texts))
-        index = bm25s.BM25(k1=0.9, b=0.4)
+        index = _bm25s().BM25(k1=0.9, b=0.4)
         index.index(analysed, create_empty_token=False, show_progress=False)
         # bm25s numbers stems in set order, which would reorder sums from one process to the next.
         order = np.argsort(np.array(terms, object))

@@ -79,6 +79,6 @@ def main() -> int:
     allocator.keep_freed_memory()
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
-    for library in ("absl", "matplotlib", "bm25s"):
+    for library in ("absl", "matplotlib"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     return run(sys.argv[1:])

@@ -3,8 +3,9 @@
 import re
 import shlex
 import shutil
+import sys
 
-import fsspec
+import fsspec.implementations.local
 import jax
 import numpy as np
 import pytest
@@ -132,6 +133,7 @@ def test_a_workdir_in_a_bucket(uia_flags, tmp_path, monkeypatch):
         def _strip_protocol(cls, path):
             return str(path).replace("gs://", f"{tmp_path}/")
 
+    monkeypatch.setitem(sys.modules, "gcsfs", None)  # The real client cannot even be imported.
     monkeypatch.setattr(type(backend.fsspec_backend), "_get_filesystem", lambda *_: Bucket())
     monkeypatch.setattr(gpath, "_is_tf_installed", lambda: False)
     helpers.ok(*uia_flags, "--config.train.max_steps=0", "--workdir=gs://bucket/run")

@@ -138,6 +138,7 @@ def test_evaluate_measures_the_reranker(uia_run, unitrec_run, tmp_path):
         f"--reranker={unitrec_run}",
         f"--output={tmp_path}",
     )
-    systems = helpers.read_json(tmp_path / "results.json")["sections"][-1]["systems"]
-    assert systems["model"]["recall@50"] == systems["UIA alone"]["recall@50"]
-    assert systems["model"]["ndcg@10"] != systems["UIA alone"]["ndcg@10"]
+    sections = helpers.read_json(tmp_path / "results.json")["sections"]
+    pairs = [(each["systems"]["model"], each["systems"]["UIA alone"]) for each in sections]
+    assert all(reranked["recall@50"] == alone["recall@50"] for reranked, alone in pairs)
+    assert any(reranked["ndcg@10"] != alone["ndcg@10"] for reranked, alone in pairs)
