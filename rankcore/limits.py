@@ -15,10 +15,22 @@ def text(value: Any, field: str) -> str:
     return value
 
 
+def _is_whole(value: Any) -> bool:
+    """Pandas writes 7 as 7.0 in a column with gaps."""
+    if isinstance(value, float):
+        return value.is_integer() and abs(value) < 2**53
+    return hasattr(value, "__index__") and not isinstance(value, bool)
+
+
 def identifier(value: Any, field: str) -> str:
     """An id, which JSON may carry as a whole number."""
-    whole = hasattr(value, "__index__") and not isinstance(value, bool)
-    return str(value) if whole else text(value, field).strip()
+    return str(int(value)) if _is_whole(value) else text(value, field).strip()
+
+
+def result_count(value: Any) -> int:
+    if not _is_whole(value) or not 1 <= value <= MAX_RESULTS:
+        raise UserError(f"k must be a whole number from 1 to {MAX_RESULTS:,}, not {value!r}.")
+    return int(value)
 
 
 def sequence(value: Any, field: str, limit: int) -> list[Any]:

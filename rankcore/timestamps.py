@@ -14,6 +14,7 @@ NUMBER = re.compile(r"-?\d+(\.\d*)?(e\+?\d+)?")
 COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
 DAY_AND_MONTH = re.compile(r"(\d\d?)[/.\-](\d\d?)[/.\-]\d{2,4}\b")
 LATEST_SECOND = 1e11  # The year 5138. Larger numbers count milli-, micro- or nanoseconds.
+SPREADSHEET_DAYS = (1e4, 1e5)  # Its count of days, for 1927 to 2173; as seconds, 1 January 1970.
 
 
 def _seconds(text: str, day_first: bool) -> float:
@@ -66,4 +67,12 @@ def parse(table: tables.Table, date_order: str | None) -> np.ndarray:
                 f"{table.where(int(np.argmax(rows == at)))}: cannot read the timestamp {text!r}"
                 f"{order}. Use ISO dates, Unix seconds or milliseconds, with all their digits."
             ) from None
+    # Only the order of times matters, so days are fine unless other rows are real times.
+    days = (SPREADSHEET_DAYS[0] < seconds) & (seconds < SPREADSHEET_DAYS[1])
+    if days.any() and not all(NUMBER.fullmatch(text) for text in texts if text):
+        at = int(days.argmax())
+        raise UserError(
+            f"{table.where(int(np.argmax(rows == at)))}: {texts[at]!r} looks like a spreadsheet's "
+            "day number among dates. Format the whole column as dates."
+        )
     return seconds[rows]

@@ -59,6 +59,7 @@ def uia_flags(bert_folder, shop):
     settings = {
         "data.path": shop,
         "model.backbone": bert_folder,
+        "model.dropout": 0.1,
         "phases": 2,
         "serve": "model",
         "train.max_steps": 6,

@@ -3,6 +3,7 @@
 import datetime
 import gzip
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -122,6 +123,12 @@ def test_an_ambiguous_date_needs_its_option():
         seconds("2024-01-01", "01/02/2024")
     assert seconds("01/02/2024", order="day_first") == seconds("2024-02-01")
     assert seconds("01/02/2024", "13/02/2024")[:1] == seconds("2024-02-01")
+
+
+def test_a_spreadsheets_day_numbers_keep_their_order_but_do_not_mix_with_dates():
+    assert np.argsort(seconds("46083.5", "46082.375")).tolist() == [1, 0]
+    with pytest.raises(UserError, match=r"row 2.*day number"):
+        seconds("2026-03-01", "46083")
 
 
 @pytest.mark.parametrize("text", ["1.7E+12", "12:30", "soon", "14/03/2024"])

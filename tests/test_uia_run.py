@@ -111,6 +111,13 @@ def test_a_bad_line_is_named_and_the_old_output_survives(uia_run, tmp_path, line
     assert (tmp_path / "out").read_text() == "old"
 
 
+def test_whole_numbers_with_a_point_are_whole_numbers(uia_run):
+    pointed, plain = predict(
+        uia_run, [SEARCH | {"request": n(100), "k": n(3)} for n in (float, int)]
+    )
+    assert pointed == plain and len(plain["results"]) == 3
+
+
 def test_k_beyond_the_catalogue_returns_all_of_it(uia_run, shop):
     (answer,) = predict(uia_run, [SEARCH | {"k": 5000}])
     scores = list(helpers.scores_by_item(answer).values())

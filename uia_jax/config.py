@@ -97,13 +97,14 @@ def recommended() -> UiaConfig:
             shared_towers=True,
             pooling="auto",
             similarity="auto",
+            dropout=0.0,
             max_tokens=64,
         ),
         negatives=Negatives(
             search="random", complement="random", min_list=0, pool=None, mask_false=True
         ),
         evaluation=Evaluation(exclude_self=True),
-        train=TrainConfig(batch_size=64, learning_rate=5e-5, epochs=3, cpu_minutes=14),
+        train=TrainConfig(batch_size=64, learning_rate=1e-4, epochs=3, cpu_minutes=11),
     )
 
 

@@ -172,12 +172,15 @@ def section(
 def rank_with_baselines(retriever: Retriever, queries: Judged) -> dict[str, list[Ranking]]:
     systems: dict[str, list[Ranking]] = {results.MODEL: []}
     baselines = {"BM25": blending.BM25_ALONE, "Popularity": blending.POPULARITY_ALONE}
-    if retriever.blends:
-        baselines = {"Model, unblended": blending.TOWERS_ALONE, **baselines}
-    for request, found in zip(
-        queries.requests, retriever.candidates(queries.requests), strict=True
-    ):
-        for name, blend in {results.MODEL: retriever.blend_for(request), **baselines}.items():
+    candidates = retriever.candidates(queries.requests)
+    for request, found in zip(queries.requests, candidates, strict=True):
+        served = retriever.blend_for(request)
+        parts = {
+            "Model, without popularity": served._replace(popularity=0),
+            "Model, unblended": blending.TOWERS_ALONE,
+        }
+        blends = {results.MODEL: served, **(parts if retriever.blends else {}), **baselines}
+        for name, blend in blends.items():
             rows, scores = found.rank(blend, DEPTH)
             scored = scores > 0 if name == "BM25" else slice(None)
             systems.setdefault(name, []).append(Ranking(rows[scored], scores[scored]))

@@ -98,11 +98,7 @@ class Predictor:
             )
         if not request.text:
             raise UserError("The request is empty.")
-        k = DEFAULT_K if line.get("k") is None else line["k"]
-        if isinstance(k, bool) or not hasattr(k, "__index__") or not 1 <= k <= limits.MAX_RESULTS:
-            raise UserError(
-                f"k must be a whole number from 1 to {limits.MAX_RESULTS:,}, not {k!r}."
-            )
+        k = DEFAULT_K if line.get("k") is None else limits.result_count(line["k"])
         user_id = (
             None if line.get("user_id") is None else limits.identifier(line["user_id"], "user_id")
         )
@@ -111,7 +107,7 @@ class Predictor:
             user = UNKNOWN if user_id is None else self._users.get(user_id, UNKNOWN)
             history = self._logged_history(user) if given is None else given
             request = request._replace(user=user, history=tuple(history[-self._history :]))
-        return Asked(request, int(k))
+        return Asked(request, k)
 
     def rank(self, requests: Sequence[Request], k: int) -> list[Ranking]:
         return self.retriever.rank(requests, k)
