@@ -33,11 +33,9 @@ QUERIES, DEPTH = 1024, 200
 def generate(folder: pathlib.Path, scale: float) -> None:
     from uia_jax import esci
 
-    rng, products, queries = (
-        np.random.default_rng(0),
-        int(PRODUCTS * scale),
-        int(JUDGEMENTS * scale / PER_QUERY),
-    )
+    rng = np.random.default_rng(0)
+    products = int(PRODUCTS * scale)
+    queries = int(JUDGEMENTS * scale / PER_QUERY)
     ids = pa.array([f"B{n:09d}" for n in range(products)])
     locales = pa.array(np.where(np.arange(products) < US_SHARE * products, "us", "jp"))
     table = {
@@ -85,7 +83,8 @@ def bm25(folder: pathlib.Path) -> str:
 
     titles, start = _prepared(folder).items.texts.to_pylist(), time.perf_counter()
     index = Bm25.build(titles)
-    built, seconds = time.perf_counter() - start, timed(index.search, titles[:QUERIES], DEPTH)
+    built = time.perf_counter() - start
+    seconds = timed(index.search, titles[:QUERIES], DEPTH)
     return f"built in {built:.0f} s; {QUERIES / seconds:.0f} title queries a second"
 
 

@@ -42,11 +42,8 @@ def _matmul_rate() -> float:
     size = 2048 if devices.on_cpu() else 8192
     matrix = jax.random.normal(jax.random.key(0), (size, size), devices.compute_dtype(None))
     product = devices.jit(lambda a: a @ a)
-    return (
-        2
-        * size**3
-        / float(np.median([timed(lambda: product(matrix).block_until_ready()) for _ in range(7)]))
-    )
+    seconds = [timed(lambda: product(matrix).block_until_ready()) for _ in range(7)]
+    return 2 * size**3 / float(np.median(seconds))
 
 
 def _serve(
@@ -102,9 +99,8 @@ def compare(workload: str, sides: list[str]) -> None:
         value, dtype = pipe.recv()
         pipes.append(pipe)
         values.append(value)
-        if (error := np.abs(value - values[0]).max() / max(1, np.abs(value).max())) > TOLERANCE[
-            dtype
-        ]:
+        error = np.abs(value - values[0]).max() / max(1, np.abs(value).max())
+        if not error <= TOLERANCE[dtype]:
             raise SystemExit(f"{workload}: {name} differs by {error:.1e}.")
 
     def ask(pipe: Connection, number: int | None) -> Any:

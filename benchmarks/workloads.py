@@ -118,18 +118,15 @@ def uia_training(side: str, options: Options) -> Side:
             return negatives.task_triples(data, config, 1, task, retrieve, files.Path(folder))
 
     triples = negatives.Triples.joined([mined(task) for task in range(3)])
-    batches, rounds = (
-        Batches(config, towers, backbone.tokenizer, data, triples, 1),
-        range(options.rounds),
-    )
+    batches = Batches(config, towers, backbone.tokenizer, data, triples, 1)
+    rounds = range(options.rounds)
     if side == OURS:
         segments = [
             np.concatenate([p.rows.segments.ravel() for p in batches(n)[0].texts]) for n in rounds
         ]
         real = np.mean([(each >= 0).sum() for each in segments])
-        last_layer = (
-            towers.spec.layer.flops_per_token - 4 * towers.spec.layer.width**2
-        )  # Skipped but for CLS.
+        # Of the last layer, all but the keys and values is computed for CLS alone.
+        last_layer = towers.spec.layer.flops_per_token - 4 * towers.spec.layer.width**2
         return Side(
             lambda: devices.jit(functools.partial(towers.loss, train=False))(params, batches(0)[0]),
             _our_step(towers.loss, config.train, params, batches),
@@ -245,7 +242,8 @@ def unitrec_scoring(side: str, options: Options) -> Side:
         options, CANDIDATES, 1 if devices.on_cpu() else options.users
     )
     if side == OURS:
-        placed, (histories, candidates) = devices.replicate(params), zip(*examples, strict=True)
+        placed = devices.replicate(params)
+        (histories, candidates) = zip(*examples, strict=True)
 
         def score() -> Any:
             return [each.perplexity for each in scoring.score(spec, placed, histories, candidates)]
@@ -267,10 +265,8 @@ def unitrec_training(side: str, options: Options) -> Side:
     config, spec, params, examples, flops = _unitrec(options, 1 + NEGATIVES, options.users)
     if side == OURS:
         layout = pieces.fit([examples], spec, 1024, None)
-        loss, batch = (
-            functools.partial(bart.loss, bart.UniTRec(spec), 1 + NEGATIVES),
-            layout(examples),
-        )
+        loss = functools.partial(bart.loss, bart.UniTRec(spec), 1 + NEGATIVES)
+        batch = layout(examples)
         users = np.concatenate([rows.users.ravel() for piece in batch for rows in piece[:2]])
         step = _our_step(loss, paper_training(), params, lambda _: layout(examples))
         return Side(

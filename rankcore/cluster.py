@@ -32,6 +32,7 @@ def join(
     coordinator: str | None, processes: int | None, process_id: int | None, seconds: int
 ) -> None:
     """Without a coordinator, JAX reads the cluster off a TPU slice, Slurm or MPI."""
+    on_loopback = (coordinator or "").startswith(LOOPBACK)
     # At its own time-out JAX aborts the process with a C++ trace, so ours comes first.
     watchdog = threading.Timer(seconds, _give_up, [seconds])
     watchdog.start()
@@ -41,9 +42,7 @@ def join(
             processes,
             process_id,
             cluster_detection_method="deactivate" if coordinator else None,
-            coordinator_bind_address=coordinator
-            if (coordinator or "").startswith(LOOPBACK)
-            else None,
+            coordinator_bind_address=coordinator if on_loopback else None,
             initialization_timeout=seconds + 60,
         )
     finally:

@@ -148,7 +148,8 @@ def override(config: T, changes: Mapping[str, Any]) -> T:
             raise unknown("config key", key, leaves)
     for key, (owner, field) in leaves.items():
         value = _convert(key, changes.get(key, getattr(owner, field.name)), field.type)
-        low, high = field.metadata.get("low", -math.inf), field.metadata.get("high", math.inf)
+        low = field.metadata.get("low", -math.inf)
+        high = field.metadata.get("high", math.inf)
         if isinstance(value, int | float) and not low <= value <= high:
             limits = f"at least {low}" if high == math.inf else f"between {low} and {high}"
             raise UserError(f"{key} must be {limits}, not {value}.")

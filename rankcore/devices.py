@@ -49,9 +49,9 @@ def agree(value: T) -> T:
 
 def highest(value: int) -> int:
     """The largest of the hosts' values."""
-    return (
-        int(multihost_utils.process_allgather(np.asarray(value)).max()) if many_hosts() else value
-    )
+    if not many_hosts():
+        return value
+    return int(multihost_utils.process_allgather(np.asarray(value)).max())
 
 
 def sharding(*axes: str | None) -> NamedSharding:

@@ -42,9 +42,8 @@ def encode(
     vectors = np.empty((len(texts), spec.layer.width), np.float32)
 
     def collect(result: Any, places: dict[int, int]) -> None:
-        vectors[list(places)] = np.asarray(result).reshape(-1, spec.layer.width)[
-            list(places.values())
-        ]
+        slots = np.asarray(result).reshape(-1, spec.layer.width)
+        vectors[list(places)] = slots[list(places.values())]
 
     running = []
     for rows, places in chunks(texts, devices.inference_tokens(chunk_tokens)):

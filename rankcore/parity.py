@@ -92,14 +92,10 @@ def twin_optimizer(twin: torch.nn.Module, config: TrainConfig, total: int) -> Ca
 
 def _training_checks(subject: Subject) -> Iterator[Check]:
     config = dataclasses.replace(subject.train, learning_rate=LEARNING_RATE)
-    stepper, state = (
-        steps.Stepper(subject.loss, config, CURVE_STEPS),
-        steps.fresh_state(subject.params),
-    )
-    twin_step, named = (
-        twin_optimizer(subject.twin, config, CURVE_STEPS),
-        dict(subject.twin.named_parameters()),
-    )
+    stepper = steps.Stepper(subject.loss, config, CURVE_STEPS)
+    state = steps.fresh_state(subject.params)
+    twin_step = twin_optimizer(subject.twin, config, CURVE_STEPS)
+    named = dict(subject.twin.named_parameters())
     curves, moving = np.zeros((2, CURVE_STEPS)), list(named)
     for step in progress.track(range(CURVE_STEPS), "Training both"):
         batch = step % len(subject.batches)
@@ -108,15 +104,12 @@ def _training_checks(subject: Subject) -> Iterator[Check]:
         curves[:, step] = float(loss), twin_loss.item()
         if step == 0:
             yield Check("loss", _error(*curves[:, :1]))
-            ours, theirs = (
-                weight_maps.to_torch(grads, subject.table),
-                {n: p.grad.numpy() for n, p in named.items()},
-            )
+            ours = weight_maps.to_torch(grads, subject.table)
+            theirs = {n: p.grad.numpy() for n, p in named.items()}
             largest = _largest(theirs) or 1.0
             yield Check("gradients", _largest({n: ours[n] - theirs[n] for n in named}) / largest)
-            moving = [
-                n for n in named if np.abs(theirs[n]).max() >= ZERO_GRADIENT * largest
-            ] or moving
+            floor = ZERO_GRADIENT * largest
+            moving = [n for n in named if np.abs(theirs[n]).max() >= floor] or moving
         state, _ = stepper.update(state, grads)
         twin_step()
         if step + 1 == COMPARED_STEP:

@@ -56,10 +56,8 @@ class ExactIndex:
         """Scores and rows, each [Q, min(k, size)], best first."""
         k = min(k, self.size)
         depth = max(MIN_DEPTH, 1 << (k - 1).bit_length())
-        scores, rows = (
-            np.empty((len(queries_QxD), k), np.float32),
-            np.empty((len(queries_QxD), k), np.int32),
-        )
+        scores = np.empty((len(queries_QxD), k), np.float32)
+        rows = np.empty((len(queries_QxD), k), np.int32)
         for at in range(0, len(queries_QxD), QUERY_BLOCKS[-1]):
             part = queries_QxD[at : at + QUERY_BLOCKS[-1]]
             size = next(size for size in QUERY_BLOCKS if size >= len(part))

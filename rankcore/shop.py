@@ -106,22 +106,24 @@ def read_events(
         raise UserError(f"{table.name} holds no usable events.")
 
     task, absent = _tasks(table), np.full(len(table), -1, np.int32)
-    request, queries, user, users = absent, tables.strings([]), absent, tables.strings([])
+    request = absent
+    queries = tables.strings([])
+    user = absent
+    users = tables.strings([])
     if "task" in table:
         query, queries = _numbered(table["request"], task == SEARCH)
         anchor = tables.positions(table["request"], items.ids)
         request = np.where(task == SEARCH, len(items.ids) + query, anchor)
     if "user_id" in table:
         user, users = _numbered(table["user_id"], ~table.blank("user_id"))
+    time = timestamps.parse(table, data.date_order) if "timestamp" in table else absent * np.nan
     has_split = "split" in table and not table.blank("split").all()
     columns = {
         "item": tables.positions(table["item_id"], items.ids),
         "task": task,
         "request": request,
         "user": user,
-        "time": timestamps.parse(table, data.date_order)
-        if "timestamp" in table
-        else absent * np.nan,
+        "time": time,
         "split": table.codes("split", SPLIT_SPELLINGS) if has_split else absent.astype(np.int8),
     }
     rows = np.nan_to_num(np.stack(list(columns.values()), axis=1), nan=-1)

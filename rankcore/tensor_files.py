@@ -64,7 +64,8 @@ def read_arguments(path: files.Path, qualified_name: str) -> dict[str, Any]:
 
 
 def write_arguments(path: files.Path, qualified_name: str, values: Mapping[str, Any]) -> None:
-    torch, kind = require_torch("Writing the authors' layout"), _stand_in(qualified_name)
+    torch = require_torch("Writing the authors' layout")
+    kind = _stand_in(qualified_name)
     options = kind()
     vars(options).update(values)
     module = types.ModuleType(kind.__module__)  # Pickle looks the class up before it names it.

@@ -108,6 +108,7 @@ class _Phase:
         objective, config = self.objective, self.config
         stepper = steps.Stepper(objective.loss, config, self.steps)
         title, profiled = f"Training phase {self.number}", self.step + PROFILED_STEPS.start
+        validate_every = config.validate_every or objective.steps_per_epoch
         with (
             concurrent.futures.ThreadPoolExecutor(1) as pool,
             signals.deferred() as received,
@@ -124,9 +125,7 @@ class _Phase:
                 self.read_losses(leave=1)
                 if step == profiled + len(PROFILED_STEPS):
                     trace.close()
-                if objective.validate and self.due(
-                    step, config.validate_every or objective.steps_per_epoch
-                ):
+                if objective.validate and self.due(step, validate_every):
                     self.validate(objective.validate)
                 polled = not devices.many_hosts() or step % STEPS_BETWEEN_POLLS == 0
                 number = devices.highest(max(received, default=0)) if polled else 0
@@ -148,8 +147,11 @@ class _Phase:
 
 def train(
     workdir: Workdir, number: int, config: TrainConfig, objective: Callable[[], Objective], key: Any
-) -> Summary:
-    """Runs or resumes a phase, unless it is finished. `key` is all that its result depends on."""
+) -> str:
+    """Runs or resumes a phase, unless it is finished, and names the weights that go on.
+
+    `key` is all that its result depends on.
+    """
     with workdir.shared(f"weights/phase{number}", key) as folder:
         if not store.holds(folder):
             phase = _Phase(workdir, number, config, objective())
@@ -158,8 +160,7 @@ def train(
     files.remove(workdir / f"checkpoints/phase{number}")
     summary = store.load(folder, Summary)
     logged = logbook.read(workdir)
-    if devices.agree(
-        all(record["phase"] != number for record in logged)
-    ):  # Another row trained it.
+    trained_by_another_row = all(record["phase"] != number for record in logged)
+    if devices.agree(trained_by_another_row):
         logbook.rewrite(workdir, logged + summary.log)
-    return summary
+    return summary.weights(config.keep)

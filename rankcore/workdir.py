@@ -92,7 +92,8 @@ class Workdir:
 
     def check_same(self, config: configs.RunConfig, data: Mapping[str, str] | None = None) -> None:
         """Refuses another experiment or other data, and names the difference."""
-        before, after = configs.experiment(self.config(type(config))), configs.experiment(config)
+        before = configs.experiment(self.config(type(config)))
+        after = configs.experiment(config)
         changes = [
             f"{key} was {before[key]!r}, now {v!r}" for key, v in after.items() if v != before[key]
         ]

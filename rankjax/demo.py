@@ -9,10 +9,8 @@ from unitrec_jax.config import UnitrecConfig
 from unitrec_jax.predictor import UnitrecRanker
 
 QUERY, ITEM = "something to sleep in outdoors", "espresso-1"
-HISTORY, CANDIDATES = (
-    ("tent-1", "sleeping-bag-2"),
-    ("grinder-1", "camp-stove-1", "mouse-2", "leash-1"),
-)
+HISTORY = ("tent-1", "sleeping-bag-2")
+CANDIDATES = ("grinder-1", "camp-stove-1", "mouse-2", "leash-1")
 
 
 def texts() -> dict[str, str]:

@@ -46,10 +46,8 @@ def uia(overrides: Mapping[str, Any] = {}) -> Functions:
     config = configs.override(UiaConfig(), overrides)
     source = config.model.backbone
     backbone = backbones.fetch(source, bert.MODEL_TYPES)
-    model, frame = (
-        towers.Towers.from_config(config, backbone),
-        towers.Framer(backbone.tokenizer, config.model.task_label),
-    )
+    model = towers.Towers.from_config(config, backbone)
+    frame = towers.Framer(backbone.tokenizer, config.model.task_label)
     limit = min(config.model.max_tokens, model.spec.max_tokens)
 
     def pack(examples: Sequence[tuple[str, str, str, str]], seed: int = 0) -> towers.Batch:

@@ -13,7 +13,8 @@ from rankjax.families import FAMILIES
 
 def label_of(config: RunConfig) -> str:
     """The paper's row that the config is, or else the model's name."""
-    variants, values = list(FAMILIES[config.family].variants.values()), configs.flatten(config)
+    variants = list(FAMILIES[config.family].variants.values())
+    values = configs.flatten(config)
     fitting = [v for v in variants if all(values[key] == value for key, value in v.changes.items())]
     fitting = [v for v in fitting if v.in_paper]
     return max(fitting, key=lambda variant: len(variant.changes), default=variants[0]).label

@@ -29,10 +29,8 @@ def assert_matches_transformers(name, pooling):
     import transformers
 
     pretrained = backbone.fetch(name, bert.MODEL_TYPES)
-    spec, tokenizer = (
-        bert.BertSpec.from_config(pretrained.config, pooling, "float32"),
-        pretrained.tokenizer,
-    )
+    spec = bert.BertSpec.from_config(pretrained.config, pooling, "float32")
+    tokenizer = pretrained.tokenizer
     params = devices.replicate(bert.pretrained_params(spec, backbone.weights(name), name))
     texts = [
         packing.Text(np.array([tokenizer.start, *ids, tokenizer.end]))
@@ -112,10 +110,8 @@ def test_gradient_caching_gives_the_full_batch_gradient_with_dropout(bert_folder
         )
         return float(loss), dict(enumerate(jax.tree.leaves(grads)))
 
-    (loss, whole), (cached_loss, cached) = (
-        gradient(towers),
-        gradient(dataclasses.replace(towers, remat=True), chunk_rows=2),
-    )
+    (loss, whole) = gradient(towers)
+    (cached_loss, cached) = gradient(dataclasses.replace(towers, remat=True), chunk_rows=2)
     assert cached_loss == pytest.approx(loss, abs=1e-5)
     helpers.assert_close_to_largest(cached, whole, 1e-5)
     assert float(
@@ -152,10 +148,8 @@ def test_chunked_search_is_exact_and_ties_go_to_the_earlier_row(k):
 
 
 def test_batched_bm25_gives_the_scores_of_bm25s():
-    texts, queries = (
-        list(demo.texts().values()),
-        ["running shoes running", "the", "zzz", "Dog leashes"],
-    )
+    texts = list(demo.texts().values())
+    queries = ["running shoes running", "the", "zzz", "Dog leashes"]
     analyse = functools.partial(
         bm25s.tokenize, stemmer=Stemmer.Stemmer("english"), return_ids=False
     )

@@ -101,10 +101,8 @@ def test_a_trained_network_survives_export_and_new_items(planted, bert_folder, t
     )
     flags = helpers.flags({"model.backbone": bert_folder, "data.path": tmp_path})
     ok("--mode=import", f"--input={tmp_path}", f"--workdir={tmp_path}/run", *flags)
-    ranker, history = (
-        rankjax.load(tmp_path / "run"),
-        [{"task": "search", "request": "tent", "item_id": "red-tent"}],
-    )
+    ranker = rankjax.load(tmp_path / "run")
+    history = [{"task": "search", "request": "tent", "item_id": "red-tent"}]
     assert ranker.search(["mouse"], history=history) == rankjax.load(planted[0]).search(
         ["mouse"], history=history
     )
@@ -113,10 +111,8 @@ def test_a_trained_network_survives_export_and_new_items(planted, bert_folder, t
 
 
 def test_the_reranker_orders_the_top_as_unitrec_does(uia_run, unitrec_run):
-    line, both = (
-        {"task": "search", "request": "tea", "k": 8},
-        [f"--reranker={unitrec_run}", "--rerank_depth=5"],
-    )
+    line = {"task": "search", "request": "tea", "k": 8}
+    both = [f"--reranker={unitrec_run}", "--rerank_depth=5"]
     (plain,) = predict(uia_run, [line])
     history = [{"task": "search", "request": "x", "item_id": "tent-1"}]
     anonymous, reranked, logged = predict(

@@ -83,10 +83,8 @@ def test_unitrec_with_one_head_and_a_module_prefix(
         f"--config.model.backbone={bart_folder}",
     )
     line = {"history": TEXTS[:2], "candidates": TEXTS[2:5]}
-    (both,), (one,) = (
-        helpers.predict(unitrec_run, [line]),
-        helpers.predict(tmp_path / "run", [line]),
-    )
+    (both,) = helpers.predict(unitrec_run, [line])
+    (one,) = helpers.predict(tmp_path / "run", [line])
     kept = "perplexity" if head == "discriminative" else "discriminative"
     assert one[head] is None and one["score"] == one[kept] == pytest.approx(both[kept], abs=1e-6)
 

@@ -57,11 +57,9 @@ def uia_cases(folder):
 
 def test_uia_tokens_embeddings_and_scores(uia):
     folder, workdir = uia
-    (cases, _), tokenizer, ranker = (
-        uia_cases(folder),
-        Workdir(workdir).backbone.tokenizer,
-        rankjax.load(workdir),
-    )
+    (cases, _) = uia_cases(folder)
+    tokenizer = Workdir(workdir).backbone.tokenizer
+    ranker = rankjax.load(workdir)
     for case, answer in zip(cases, predict(workdir, cases), strict=True):
         text = towers.Framer(tokenizer, True)(
             tokenizer([case["text"]], 256)[0], task_number(case["task"]), 128

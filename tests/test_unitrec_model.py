@@ -90,10 +90,8 @@ def test_accumulated_rematerialised_chunked_gradients_equal_one_pieces(bart_fold
         total = steps.Stepper(loss, model.config.train, 1).accumulate(params, layout(examples))
         return dict(enumerate(jax.tree.leaves(total)))
 
-    whole, small = (
-        gradient(pieces.Layout((256, 384, 384), 1, 256), False),
-        pieces.Layout((48, 64, 64), 1, 256),
-    )
+    whole = gradient(pieces.Layout((256, 384, 384), 1, 256), False)
+    small = pieces.Layout((48, 64, 64), 1, 256)
     assert len({piece.histories.tokens.shape for piece in small(examples)}) > 1
     monkeypatch.setattr(bart, "TARGETS_PER_CHUNK", 16)
     helpers.assert_close_to_largest(gradient(small, True), whole, 1e-5)

@@ -54,7 +54,9 @@ def per_user(config: UiaConfig) -> bool:
 def _judged(
     dataset: Dataset, config: UiaConfig, split: int, task: int, limit: int | None, turns: int
 ) -> Judged:
-    events, rows, timeline = dataset.events, dataset.rows(split, task), Timeline(dataset)
+    events = dataset.events
+    rows = dataset.rows(split, task)
+    timeline = Timeline(dataset)
     columns = [
         events.request,
         *([events.user, np.nan_to_num(events.time)] if per_user(config) else []),
@@ -68,11 +70,9 @@ def _judged(
     )
     judged = Judged(split, task, [], [], [groups[number] for number in chosen], [])
     for number, group in zip(chosen, judged.events, strict=True):
-        entity, user, time = (
-            int(events.request[group[0]]),
-            int(events.user[group[0]]),
-            events.time[group[0]],
-        )
+        entity = int(events.request[group[0]])
+        user = int(events.user[group[0]])
+        time = events.time[group[0]]
         text = dataset.texts[entity].as_py()
         request = Request(task, text, dataset.tokens[entity], UNKNOWN if task == SEARCH else entity)
         name = text if task == SEARCH else dataset.items.ids[entity].as_py()
@@ -90,19 +90,12 @@ def judged(
 ) -> list[Judged]:
     """The configured tasks that have requests in the split, with at most `cap` queries each."""
     options, found = config.evaluation, []
+    turns = history or config.personalization.history
     for task in sorted(map(TASKS.index, config.data.tasks)):
         caps = cap, options.max_requests, options.max_similar_requests if task == SIMILAR else None
         if len(dataset.rows(split, task)):
-            found.append(
-                _judged(
-                    dataset,
-                    config,
-                    split,
-                    task,
-                    min(filter(None, caps), default=None),
-                    history or config.personalization.history,
-                )
-            )
+            limit = min(filter(None, caps), default=None)
+            found.append(_judged(dataset, config, split, task, limit, turns))
     return found
 
 

@@ -46,9 +46,8 @@ def _our_stages(towers: Towers, params: devices.Params, batch: Batch) -> parity.
             _stage_names(side, towers.spec.depth), [rows.tokens, *states[stream]], strict=True
         ):
             array = np.asarray(array)
-            full = (
-                array.shape[1] == rows.tokens.shape[1]
-            )  # A CLS-pooled last layer has one state a text.
+            # A CLS-pooled last layer has one state a text.
+            full = array.shape[1] == rows.tokens.shape[1]
             stages[name] = np.concatenate(
                 [array[r, rows.segments[r] == s if full else [s]] for r, s in spots]
             )
@@ -83,15 +82,11 @@ def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) ->
         params = towers.from_one(
             bert.pretrained_params(towers.spec, backbones.weights(source), source)
         )
-    table, limit = (
-        interchange.name_table(towers),
-        min(config.model.max_tokens, towers.spec.max_tokens),
-    )
+    table = interchange.name_table(towers)
+    limit = min(config.model.max_tokens, towers.spec.max_tokens)
     twin = Twin(backbone, towers, weight_maps.to_torch(params, table))
-    frame, tokens = (
-        Framer(backbone.tokenizer, config.model.task_label),
-        backbone.tokenizer(texts, limit),
-    )
+    frame = Framer(backbone.tokenizer, config.model.task_label)
+    tokens = backbone.tokenizer(texts, limit)
 
     chosen = np.arange(BATCHES * 3 * BATCH_SIZE).reshape(BATCHES, -1) % len(texts)
     streams, twin_inputs = [], []

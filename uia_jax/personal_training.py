@@ -60,11 +60,9 @@ def objective(
     retriever: Retriever, dataset: Dataset, validation: Sequence[evaluation.Judged]
 ) -> training.Objective:
     config, events, items = retriever.encoder.config, dataset.events, retriever.catalogue.vectors
-    spec, timeline, own = (
-        spec_for(retriever, dataset),
-        training_timeline(dataset),
-        config.personalization,
-    )
+    spec = spec_for(retriever, dataset)
+    timeline = training_timeline(dataset)
+    own = config.personalization
     rows = np.flatnonzero(timeline.usable)
     order = shuffling.Epochs(len(rows), own.batch_size, (config.seed, PHASE))
 

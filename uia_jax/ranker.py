@@ -84,9 +84,8 @@ class UiaRanker:
             given = shop.read_items(Memory({"items": items}), self._config.data, Dropped())
         removed = [limits.identifier(item, "An id") for item in _many(remove, "item ids")]
         with self._workdir.locked():
-            generation = self._workdir.serving[
-                "generation"
-            ]  # Another process may have moved it on.
+            # Read anew, since another process may have changed the catalogue.
+            generation = self._workdir.serving["generation"]
             current = catalogue.load(self._workdir, generation)
             catalogue.publish(
                 self._workdir,

@@ -96,11 +96,9 @@ class Retriever:
                 context = context_of(list(group.values()), encode, self.catalogue.vectors, limit)
                 vectors, (items, index) = self.personal("requests", context), self._personal_items
             else:
-                vectors, items, index = (
-                    encode(list(group.values())),
-                    self.catalogue.vectors,
-                    self.catalogue.index,
-                )
+                vectors = encode(list(group.values()))
+                items = self.catalogue.vectors
+                index = self.catalogue.index
             for at, vector, scores, rows in zip(
                 group, vectors, *index.search(vectors, k + 1), strict=True
             ):

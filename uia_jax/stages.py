@@ -119,11 +119,7 @@ class Stages:
         names, train = [UNTUNED], self.config.train
         for phase in range(1, self.config.phases + 1) if train.max_steps != 0 else ():
             objective = functools.partial(self.objective, phase, names[-1])
-            names.append(
-                training.train(self.workdir, phase, train, objective, self.key()).weights(
-                    train.keep
-                )
-            )
+            names.append(training.train(self.workdir, phase, train, objective, self.key()))
         return names
 
     def open(self, name: str) -> Retriever:
@@ -177,9 +173,7 @@ class Stages:
             personal_training.objective, plain, self.dataset, self.validation
         )
         key = configs.experiment(self.config), self.key()
-        name = training.train(self.workdir, personal_training.PHASE, train, objective, key).weights(
-            train.keep
-        )
+        name = training.train(self.workdir, personal_training.PHASE, train, objective, key)
         spec = personal_training.spec_for(plain, self.dataset)
         personal = dataclasses.replace(
             plain, personal=Personal(spec, devices.replicate(self.weights(name)))

@@ -125,10 +125,8 @@ class UniTRec(nn.Module):
         self.local_positions = nn.Embed(
             spec.positions, encoder.width, embedding_init=nn.initializers.zeros
         )
-        self.encoder_norm, self.decoder_norm = (
-            encoder.norm("encoder_norm"),
-            decoder.norm("decoder_norm"),
-        )
+        self.encoder_norm = encoder.norm("encoder_norm")
+        self.decoder_norm = decoder.norm("decoder_norm")
         self.encoder = [wrap(layers.EncoderLayer)(encoder) for _ in range(spec.encoder_depth)]
         self.decoder = [wrap(DecoderLayer)(decoder) for _ in range(spec.decoder_depth)]
         if spec.discriminative:
@@ -159,10 +157,8 @@ class UniTRec(nn.Module):
         )
         self.sow("intermediates", "decoder_states", x)
         causal = jnp.tri(rows.tokens.shape[1], dtype=bool)
-        own, history = (
-            layers.segment_mask(rows.slots, rows.slots) & causal,
-            layers.segment_mask(rows.users, users_RxE),
-        )
+        own = layers.segment_mask(rows.slots, rows.slots) & causal
+        history = layers.segment_mask(rows.users, users_RxE)
         for layer, memory in zip(self.decoder, memories, strict=True):
             x = layer(x, memory, own, history)
             self.sow("intermediates", "decoder_states", x)
@@ -178,9 +174,8 @@ class UniTRec(nn.Module):
             counted_RxCxD = jnp.take_along_axis(states_RxTxD, readout.positions[..., None], 1)
             logs_RxC = log_probabilities(counted_RxCxD, readout.targets, self.words.embedding)
             owns_RxSxC = jnp.arange(readout.last.shape[1])[:, None] == readout.slots[:, None]
-            perplexity = (owns_RxSxC * logs_RxC[:, None]).sum(-1) / jnp.maximum(
-                owns_RxSxC.sum(-1), 1
-            )
+            counts_RxS = jnp.maximum(owns_RxSxC.sum(-1), 1)
+            perplexity = (owns_RxSxC * logs_RxC[:, None]).sum(-1) / counts_RxS
         return discriminative, perplexity
 
     def __call__(
@@ -197,9 +192,8 @@ def log_probabilities(
 
     def chunk(part: tuple[jax.Array, jax.Array]) -> jax.Array:
         logits = jnp.einsum("rcd,vd->rcv", part[0], words, preferred_element_type=jnp.float32)
-        return jnp.take_along_axis(logits, part[1][..., None], -1)[..., 0] - jax.nn.logsumexp(
-            logits, -1
-        )
+        wanted = jnp.take_along_axis(logits, part[1][..., None], -1)[..., 0]
+        return wanted - jax.nn.logsumexp(logits, -1)
 
     rows, targets = targets_RxC.shape
     chunks = next(
@@ -229,9 +223,8 @@ def losses(model: UniTRec, choices: int, params: Params, piece: Piece) -> dict[s
             *piece.weights.shape, choices
         )
         clicks = jnp.zeros(piece.weights.shape, jnp.int32)
-        return (
-            optax.softmax_cross_entropy_with_integer_labels(grouped, clicks) * piece.weights
-        ).sum()
+        each = optax.softmax_cross_entropy_with_integer_labels(grouped, clicks)
+        return (each * piece.weights).sum()
 
     return {name: cross_entropy(each) for name, each in logits.items()}
 

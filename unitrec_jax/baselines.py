@@ -53,11 +53,9 @@ class Baseline:
         self._user_vectors = devices.jit(self._user)
 
     def initial_params(self) -> Params:
-        source, key, width = (
-            self.config.backbone,
-            jax.random.key(self.config.seed),
-            self.spec.layer.width,
-        )
+        source = self.config.backbone
+        key = jax.random.key(self.config.seed)
+        width = self.spec.layer.width
         encoder = bert.pretrained_params(self._pretrained, backbones.weights(source), source)
         if self.kind == "unbert":
             types = np.minimum(np.arange(self.spec.types), self._pretrained.types - 1)
@@ -95,9 +93,8 @@ class Baseline:
         ]
         if self.kind == "sim" or not read:
             return [self._text(read, model.history_tokens)], candidates
-        return [
-            self._text([turn], model.candidate_tokens) for turn in query.history[-MAX_TURNS:]
-        ], candidates
+        past = [self._text([turn], model.candidate_tokens) for turn in query.history[-MAX_TURNS:]]
+        return past, candidates
 
     def _indexed(
         self, queries: Sequence[Query]

@@ -46,10 +46,8 @@ def scorer(
 
 def sample(split: Impressions, *limits: int | None) -> list[int]:
     """All rows, or as many as the lowest limit; the same ones for every seed."""
-    chosen = np.random.default_rng(0).permutation(len(split))[
-        : min(filter(None, limits), default=None)
-    ]
-    return sorted(chosen.tolist())
+    limit = min(filter(None, limits), default=None)
+    return sorted(np.random.default_rng(0).permutation(len(split))[:limit].tolist())
 
 
 def _ranks(
@@ -94,10 +92,8 @@ def seen_in_training(
     def parts(impressions: Impressions, numbers: Sequence[int]) -> list[dict[str, Any]]:
         found = []
         for row in numbers:
-            history, user = (
-                [content[e] for e in impressions.histories[row]],
-                impressions.users[row].as_py(),
-            )
+            history = [content[e] for e in impressions.histories[row]]
+            user = impressions.users[row].as_py()
             request, last = hash(tuple(history)), history[-1] if history else None
             for target in (content[entry] for entry in impressions.clicked(row)):
                 found.append(
@@ -125,11 +121,9 @@ def seen_in_training(
 
 def _unique(names: Sequence[str]) -> list[str]:
     """TREC files need distinct names, which a data set does not promise."""
-    return (
-        list(names)
-        if len(set(names)) == len(names)
-        else [f"{n}#{at}" for at, n in enumerate(names)]
-    )
+    if len(set(names)) == len(names):
+        return list(names)
+    return [f"{name}#{at}" for at, name in enumerate(names)]
 
 
 def _section(

@@ -57,9 +57,8 @@ class Framer:
             for case in (str.lower, str.capitalize, str.upper)
         ]
         forms = self._tokenizer([space + word for word in cases for space in ("", " ")], 16)
-        return {tuple(form.tolist()) for form in forms}, set(
-            self._tokenizer.starting_with(SPACE).tolist()
-        )
+        word_starts = self._tokenizer.starting_with(SPACE).tolist()
+        return {tuple(form.tolist()) for form in forms}, set(word_starts)
 
     def _content(self, text: list[int]) -> list[int]:
         """The positions of all but stop words. One counts if no space follows it."""

@@ -33,10 +33,8 @@ def import_checkpoint(config: UnitrecConfig, folder: files.Path, workdir: Workdi
     """The architecture comes from the checkpoint, and only the tokenizer from `model.backbone`."""
     require_unitrec(config, "import")
     tensors = tensor_files.read_folder(folder)
-    stored, arguments = (
-        files.read_json(folder / "config.json"),
-        files.read_json(folder / "args.json"),
-    )
+    stored = files.read_json(folder / "config.json")
+    arguments = files.read_json(folder / "args.json")
     backbones.check_architecture(stored, str(folder), ("unitrec",))
     settings = {ours: stored[theirs] for ours, theirs in CONFIG_KEYS.items() if theirs in stored}
     settings |= {

@@ -112,10 +112,7 @@ def run(config: UnitrecConfig, workdir: Workdir, source: Source | None = None) -
     else:
         objective = functools.partial(_objective, config, corpus, network)
         key = configs.experiment(config), workdir.record["data"]
-        serve(
-            workdir,
-            training.train(workdir, 1, config.train, objective, key).weights(config.train.keep),
-        )
+        serve(workdir, training.train(workdir, 1, config.train, objective, key))
     return evaluate(config, workdir)
 
 

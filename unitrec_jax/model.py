@@ -49,7 +49,8 @@ class Recommender:
 
     def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]:
         examples = self.examples(queries)
-        histories, candidates = [e.history for e in examples], [e.candidates for e in examples]
+        histories = [e.history for e in examples]
+        candidates = [e.candidates for e in examples]
         return scoring.score(self.spec, params, histories, candidates, self.config.chunk_tokens)
 
 

@@ -87,10 +87,8 @@ def subject(config: UnitrecConfig, workdir: Workdir | None, texts: Sequence[str]
     twin = twins.Twin(backbone.config, model.spec, weight_maps.to_torch(params, table))
     firsts = np.arange(BATCHES * BATCH_SIZE).reshape(BATCHES, -1) * (TURNS + CHOICES)
     batches = [[query(first, CHOICES) for first in batch] for batch in firsts.tolist()]
-    recipe, twin_inputs = (
-        model.recipe(batches),
-        [twins.inputs(model.examples(batch)) for batch in batches],
-    )
+    recipe = model.recipe(batches)
+    twin_inputs = [twins.inputs(model.examples(batch)) for batch in batches]
 
     def scores(precision: str) -> np.ndarray:
         queries = [query(first * TURNS, len(texts)) for first in range(RANKED_HISTORIES)]

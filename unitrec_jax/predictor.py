@@ -32,13 +32,14 @@ class Predictor:
         return parse(line, self.config, self._tokenizer)
 
     def answer(self, queries: Sequence[Query]) -> list[Ranked]:
+        def listed(values: np.ndarray | None) -> list[float] | None:
+            return None if values is None else values.tolist()
+
         return [
             Ranked(
                 score=fusion.fuse(scores, self.config.model.fusion).tolist(),
-                discriminative=None
-                if scores.discriminative is None
-                else scores.discriminative.tolist(),
-                perplexity=None if scores.perplexity is None else scores.perplexity.tolist(),
+                discriminative=listed(scores.discriminative),
+                perplexity=listed(scores.perplexity),
             )
             for scores in (self.model.score(self.params, queries) if queries else [])
         ]
@@ -47,10 +48,8 @@ class Predictor:
 def parse(line: Any, config: UnitrecConfig, tokenizer: Tokenizer) -> Query:
     """Cleans and tokenizes a line's texts as those of the training data were."""
     limits.fields(line, "The line", "history", "candidates")
-    clean, longest = (
-        READERS[config.data.format].clean,
-        max(config.model.history_tokens, config.model.candidate_tokens),
-    )
+    clean = READERS[config.data.format].clean
+    longest = max(config.model.history_tokens, config.model.candidate_tokens)
 
     def tokens(field: str, limit: int) -> list[np.ndarray]:
         texts = [

@@ -38,10 +38,8 @@ def inputs(
     examples: Sequence[Example], encoder: int | None = None, decoder: int | None = None
 ) -> Inputs:
     """Padded to the given lengths, or else to the longest."""
-    histories, candidates = (
-        [e.history for e in examples],
-        [c for e in examples for c in e.candidates],
-    )
+    histories = [e.history for e in examples]
+    candidates = [c for e in examples for c in e.candidates]
     targets = [np.full(len(candidate.tokens), NOT_COUNTED) for candidate in candidates]
     for target, candidate in zip(targets, candidates, strict=True):
         target[candidate.counted] = candidate.tokens[candidate.counted + 1]

@@ -34,10 +34,10 @@ class UserEncoder(nn.Module):
         return (turns_BxTxD * present_BxT[..., None]).sum(1) / present_BxT.sum(1, keepdims=True)
 
     def _attend(self, x: jax.Array, present: jax.Array, keys_B: jax.Array | None) -> jax.Array:
-        if (
-            self.architecture == "bert4rec"
-        ):  # It reads the next item off a mask token after the last turn.
-            x, present = jnp.pad(x, [(0, 0), (0, 1), (0, 0)]), jnp.pad(present, [(0, 0), (0, 1)])
+        if self.architecture == "bert4rec":
+            # It reads the next item off a mask token after the last turn.
+            x = jnp.pad(x, [(0, 0), (0, 1), (0, 0)])
+            present = jnp.pad(present, [(0, 0), (0, 1)])
             is_mask = jnp.arange(present.shape[1]) == present.sum(1, keepdims=True)
             x = jnp.where(
                 is_mask[..., None], self.param("mask", layers.INIT, (self.layer.width,)), x

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from rankcore import logbook, results
+from rankcore import logbook, metrics, results
 from rankcore.report import statistics
 
 SIGNIFICANCE = 0.05
@@ -50,23 +51,31 @@ LEGEND = (
 )
 
 
-def _systems(
-    runs: Sequence[Run],
-) -> dict[tuple[str, str], tuple[str, list[dict[str, list[float]]]]]:
-    """For each row and task, its test set's identity and each seed's values. Baselines last."""
-    systems: dict[tuple[str, str], tuple[str, list[dict[str, list[float]]]]] = {}
-    for run in runs:
-        for section in run.results.final():
-            systems.setdefault((run.label, section.task), (section.identity, []))[1].append(
-                section.systems[results.MODEL]
-            )
-    for run in runs:
-        for section in run.results.final():
-            for name in list(section.systems)[1:]:
-                systems.setdefault(
-                    (name, section.task), (section.identity, [section.systems[name]])
-                )
+class _System(NamedTuple):
+    test_set: str
+    seeds: list[metrics.PerQuery]
+
+
+def _systems(runs: Sequence[Run]) -> dict[tuple[str, str], _System]:
+    """By row and task. Baselines come last, each from the first run that has it."""
+    systems: dict[tuple[str, str], _System] = {}
+    sections = [(run.label, section) for run in runs for section in run.results.final()]
+    for label, section in sections:
+        system = systems.setdefault((label, section.task), _System(section.identity, []))
+        system.seeds.append(section.systems[results.MODEL])
+    for _, section in sections:
+        for name, values in list(section.systems.items())[1:]:
+            systems.setdefault((name, section.task), _System(section.identity, [values]))
     return systems
+
+
+def _correct(cells: Sequence[Cell]) -> None:
+    """Applies Holm's correction within each column of the table."""
+    for column in {(cell.task, cell.metric) for cell in cells}:
+        tested = [c for c in cells if (c.task, c.metric) == column and c.p_value is not None]
+        corrected = statistics.holm([cell.p_value or 0 for cell in tested])
+        for cell, p_value in zip(tested, corrected, strict=True):
+            cell.p_value = p_value
 
 
 def compare(runs: Sequence[Run], published: Published) -> list[Cell]:
@@ -80,33 +89,20 @@ def compare(runs: Sequence[Run], published: Published) -> list[Cell]:
             if not defined.any():
                 continue
             figure = published.get((data, label, task, metric))
-            mean, bounds = float(values[defined].mean()), statistics.interval(values[defined])
-            cells.append(
-                cell := Cell(
-                    label, task, metric, int(defined.sum()), len(seeds), mean, *bounds, figure
-                )
-            )
+            mean = float(values[defined].mean())
+            bounds = statistics.interval(values[defined])
+            cell = Cell(label, task, metric, int(defined.sum()), len(seeds), mean, *bounds, figure)
+            cells.append(cell)
             if label == runs[0].label:
                 main[task, metric] = identity, values
             elif (task, metric) in main and main[task, metric][0] == identity:
                 differences = (values - main[task, metric][1])[defined]
-                cell.difference, cell.p_value = (
-                    float(differences.mean()),
-                    statistics.paired_p(differences),
-                )
+                cell.difference = float(differences.mean())
+                cell.p_value = statistics.paired_p(differences)
                 cell.difference_low, cell.difference_high = statistics.interval(differences)
             else:
                 cell.other_test_set = True
-    for column in main:
-        tested = [
-            cell
-            for cell in cells
-            if (cell.task, cell.metric) == column and cell.p_value is not None
-        ]
-        for cell, corrected in zip(
-            tested, statistics.holm([c.p_value or 0 for c in tested]), strict=True
-        ):
-            cell.p_value = corrected
+    _correct(cells)
     return cells
 
 

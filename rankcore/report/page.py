@@ -25,10 +25,8 @@ def write(
     ]:
         files.write_text(folder / f"table.{suffix}", render(cells))
     text = pathlib.Path(__file__).with_name("page.html").read_text("utf-8")
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(
-        text
-    )
-    page = template.render(
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    page = environment.from_string(text).render(
         title=folder.name,
         runs=runs,
         tables=comparison.by_task(cells),

@@ -20,11 +20,9 @@ def paired_p(differences: np.ndarray) -> float:
     if len(differences) < 2 or not differences.any():
         return 1.0
     error = differences.std(ddof=1) / np.sqrt(len(differences))
-    return (
-        float(2 * scipy.special.stdtr(len(differences) - 1, -abs(differences.mean()) / error))
-        if error
-        else 0.0
-    )
+    if not error:
+        return 0.0
+    return float(2 * scipy.special.stdtr(len(differences) - 1, -abs(differences.mean()) / error))
 
 
 def holm(p_values: list[float]) -> list[float]:

@@ -59,12 +59,10 @@ def read(data: UnitrecData, source: Source | None = None) -> Corpus:
     for user, rows in zip(events.users.to_pylist(), timelines, strict=True):
         training, barred = rows[splits[rows] == TRAIN], np.unique(events.item[rows])
         for number, row in enumerate(rows):
-            known = (
-                training if splits[row] == TRAIN else rows
-            )  # Training never sees held-out events.
-            earlier = known[: np.searchsorted(events.time[known], events.time[row])][
-                -data.max_turns :
-            ]
+            # Training never sees held-out events.
+            known = training if splits[row] == TRAIN else rows
+            end = int(np.searchsorted(events.time[known], events.time[row]))
+            earlier = known[max(0, end - data.max_turns) : end]
             if not len(earlier):
                 first += 1
                 continue

@@ -34,7 +34,8 @@ def read(data: UnitrecData) -> Corpus:
     ):
         match record:
             case [[*turns], str(quote), *_] if all(isinstance(turn, str) for turn in turns):
-                quote, texts = clean(quote), [text for text in map(clean, turns) if text]
+                quote = clean(quote)
+                texts = [text for text in map(clean, turns) if text]
             case _:
                 raise UserError(f"{path}, line {line}: expected [[turn, ...], quote, ...].")
         if quote not in quotes:
