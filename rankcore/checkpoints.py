@@ -29,8 +29,9 @@ class Checkpoints:
         try:
             self._manager.save(step, args=items, force=True)
         except (ValueError, OSError) as error:  # TensorStore reports I/O faults as ValueError.
+            cause = str(error).split(" [")[0].rpartition(": ")[2]
             raise RunError(
-                f"Could not write a checkpoint to {self._folder}: {str(error).split(' [')[0]}. "
+                f"Could not write a checkpoint to {self._folder}: {cause}. "
                 "If the disk is full, free some space. The same command then resumes."
             ) from None
 

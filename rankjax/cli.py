@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from rankcore import allocator, signals
 from rankcore.errors import RunError, Terminated, UserError
@@ -75,7 +76,14 @@ def run(arguments: Sequence[str]) -> int:
         return _fail(f"Stopped: {error}. {'The disk is full: free some space. ' * full}{RESUME}", 1)
 
 
+def _print_uncaught(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """After a failed checkpoint, each write still in flight finds Orbax's event loop closed."""
+    if str(error) != "Event loop is closed":
+        sys.__excepthook__(kind, error, trace)
+
+
 def main() -> int:
+    sys.excepthook = _print_uncaught
     allocator.keep_freed_memory()
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)

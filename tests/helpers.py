@@ -104,6 +104,11 @@ def scores_by_item(answer):
     return {hit["item_id"]: hit["score"] for hit in answer["results"]}
 
 
+def scores_of(answer):
+    """Of either model."""
+    return scores_by_item(answer) if "results" in answer else answer["score"]
+
+
 def read_json(path):
     return json.loads(pathlib.Path(path).read_text("utf-8"))
 

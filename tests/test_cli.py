@@ -10,6 +10,7 @@ import zipfile
 import pytest
 
 from rankcore import config as configs
+from rankcore.workdir import FORMAT_VERSION
 from rankjax import settings
 from tests import helpers
 from tests.helpers import ROOT, refused
@@ -75,13 +76,13 @@ def test_every_key_is_documented():
     ] == []
 
 
-@pytest.mark.parametrize("archive", sorted(STORED.glob("*.zip")), ids=lambda path: path.stem)
-def test_workdirs_of_every_released_format_open_whole(archive, tmp_path):
-    zipfile.ZipFile(archive).extractall(tmp_path)
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("model", ["uia", "unitrec"])
+def test_workdirs_of_every_released_format_open_whole(model, version, tmp_path):
+    zipfile.ZipFile(STORED / f"{model}-v{version}.zip").extractall(tmp_path)
     for line in helpers.read_lines(tmp_path / "expected.jsonl"):
         (answer,) = helpers.predict(tmp_path, [line])
-        found = helpers.scores_by_item(answer) if "results" in answer else answer["score"]
-        assert found == pytest.approx(line["expected"], abs=1e-4)
+        assert helpers.scores_of(answer) == pytest.approx(line["expected"], abs=1e-4)
     before = helpers.read_json(tmp_path / "metrics.json")["test"]
     assert "Results on test" in helpers.ok("--mode=evaluate", f"--workdir={tmp_path}")
     for task, values in helpers.read_json(tmp_path / "metrics.json")["test"].items():

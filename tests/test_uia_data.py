@@ -135,9 +135,8 @@ def test_half_qbe_halves_only_similar(folder, tmp_path):
 
 def test_false_negatives_are_masked(folder):
     _, dataset = load(folder)
-    requests, items = (
-        side[:3] for side in dataset.pairs(TRAIN, SEARCH)
-    )  # The first two share a query.
+    # The first two share a query.
+    requests, items = (side[:3] for side in dataset.pairs(TRAIN, SEARCH))
     batch = negatives.Triples(np.zeros(3, int), requests, items, np.full(3, 4))
     allowed = batches.without_false_negatives(batches.pool_mask(3, None), dataset, batch)
     assert np.argwhere(~allowed).tolist() == [[0, 1], [1, 0]]

@@ -150,10 +150,7 @@ def test_the_three_fusions():
     scores = Scores(np.log([0.5, 0.3, 0.2]), np.log([0.1, 0.2, 0.7]) - 4)
     assert np.exp(fusion.fuse(scores, "softmax")) == pytest.approx([0.05, 0.06, 0.14])
     assert fusion.fuse(scores, "harmonic") == pytest.approx([0.1 / 0.6, 0.12 / 0.5, 0.28 / 0.9])
-    assert np.argsort(-fusion.fuse(scores, "ranks")).tolist() == [
-        2,
-        1,
-        0,
-    ]  # Equal sums: perplexity decides.
+    # Equal sums: perplexity decides.
+    assert np.argsort(-fusion.fuse(scores, "ranks")).tolist() == [2, 1, 0]
     tied = Scores(np.array([1.0, 1, 0]), np.array([2.0, 0, 1]))
     assert (np.ceil(2 * fusion.fuse(tied, "ranks")) / 2).tolist() == [-2.5, -4.5, -5]
