@@ -18,6 +18,7 @@ $(VENV)/.runtime: pyproject.toml
 	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.runtime
+$(VENV)/.dev: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@

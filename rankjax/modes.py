@@ -36,9 +36,9 @@ def _workdir(command: Command, suffix: str = "") -> Workdir:
     return Workdir(_needs(command, "workdir", "DIR"))
 
 
-def _opened(command: Command) -> tuple[RunConfig, Workdir]:
+def _opened(command: Command, *free: str) -> tuple[RunConfig, Workdir]:
     workdir = _workdir(command)
-    return settings.stored(workdir, command.overrides), workdir
+    return settings.stored(workdir, command.overrides, free), workdir
 
 
 def _output(command: Command, folder: bool) -> None:
@@ -84,7 +84,9 @@ def run(command: Command) -> bool:
 
 
 def evaluate(command: Command) -> bool:
-    config, workdir = _opened(command)
+    # A reranker is slow, and its report replaces nothing of the run's, so a sample may do.
+    free = ["evaluation.max_requests"] if command.reranker else []
+    config, workdir = _opened(command, *free)
     jobs = FAMILIES[config.family].jobs
     if "data.path" in command.overrides and not workdir.imported:
         workdir.check_same(config, jobs.fingerprint(config))
@@ -93,9 +95,8 @@ def evaluate(command: Command) -> bool:
             _output(command, folder=True)
             first, reranker = _reranking(command, config)
             output = Workdir(command.output or workdir / "reranked")
-            _close(
-                config, output, pipeline.evaluate(first, workdir, reranker, output), "UIA + UniTRec"
-            )
+            found = pipeline.evaluate(first, workdir, reranker, output)
+            _close(config, output, found, "UIA + UniTRec")
         else:
             _close(config, workdir, jobs.evaluate(config, workdir))
     return True

@@ -51,13 +51,12 @@ def load(name: str, overrides: Mapping[str, Any]) -> RunConfig:
     return configs.override(config, overrides)
 
 
-def stored(workdir: Workdir, overrides: Mapping[str, Any]) -> RunConfig:
-    """The workdir's config. Only execution keys, and an imported model's data, may differ."""
+def stored(workdir: Workdir, overrides: Mapping[str, Any], free: tuple[str, ...] = ()) -> RunConfig:
+    """The workdir's config. Only execution keys, `free` ones and an import's data may differ."""
     before = workdir.config(FAMILIES[workdir.record["model"]].config)
     # The device that opens the workdir chooses these anew.
     config = configs.override(before, {"precision": None, "chunk_tokens": None, **overrides})
-    free = ("data.", "evaluation.") if workdir.imported else ()
-    workdir.check_same(
-        configs.override(before, {k: v for k, v in overrides.items() if not k.startswith(free)})
-    )
+    free += ("data.", "evaluation.") if workdir.imported else ()
+    binding = {key: value for key, value in overrides.items() if not key.startswith(free)}
+    workdir.check_same(configs.override(before, binding))
     return config

@@ -133,8 +133,10 @@ def test_evaluate_measures_the_reranker(uia_run, unitrec_run, tmp_path):
         f"--workdir={uia_run}",
         f"--reranker={unitrec_run}",
         f"--output={tmp_path}",
+        "--config.evaluation.max_requests=20",
     )
     sections = helpers.read_json(tmp_path / "results.json")["sections"]
     pairs = [(each["systems"]["model"], each["systems"]["UIA alone"]) for each in sections]
+    assert max(len(reranked["ndcg@10"]) for reranked, _ in pairs) == 20
     assert all(reranked["recall@50"] == alone["recall@50"] for reranked, alone in pairs)
     assert any(reranked["ndcg@10"] != alone["ndcg@10"] for reranked, alone in pairs)
