@@ -25,12 +25,14 @@ def track(steps: Sequence[T], title: str, done: int = 0) -> Iterator[T]:
     if sys.stderr.isatty() and devices.is_lead():
         yield from tqdm(steps, title, total, leave=False, initial=done, delay=1)
         return
-    start = time.monotonic()
-    due = start + QUIET_SECONDS
+    due = time.monotonic() + QUIET_SECONDS
     for finished, step in enumerate(steps, 1):
         yield step
-        if (now := time.monotonic()) >= due and finished < len(steps):
-            left = (now - start) / finished * (len(steps) - finished)
+        now = time.monotonic()
+        if finished == 1:  # The first step compiles, and would spoil the estimate.
+            start = now
+        elif now >= due and finished < len(steps):
+            left = (now - start) / (finished - 1) * (len(steps) - finished)
             say(f"{title}: {done + finished}/{total}, about {tqdm.format_interval(left)} left")
             due = now + SECONDS_BETWEEN_LINES
 
