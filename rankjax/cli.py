@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,14 +77,15 @@ def run(arguments: Sequence[str]) -> int:
         return _fail(f"Stopped: {error}. {'The disk is full: free some space. ' * full}{RESUME}", 1)
 
 
-def _print_uncaught(kind: type[BaseException], error: BaseException, trace: Any) -> None:
-    """After a failed checkpoint, each write still in flight finds Orbax's event loop closed."""
-    if str(error) != "Event loop is closed":
-        sys.__excepthook__(kind, error, trace)
+def _print_unraisable(unraisable: Any) -> None:
+    """When a checkpoint fails, each of Orbax's reads and writes still in flight complains too."""
+    frames = traceback.extract_tb(unraisable.exc_traceback)
+    if not any("orbax" in frame.filename or "asyncio" in frame.filename for frame in frames):
+        sys.__unraisablehook__(unraisable)
 
 
 def main() -> int:
-    sys.excepthook = _print_uncaught
+    sys.unraisablehook = _print_unraisable
     allocator.keep_freed_memory()
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)

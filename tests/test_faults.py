@@ -103,8 +103,9 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(resumable, uia_run, da
         (path for path in files if path.parent.name == "d"), key=lambda path: path.stat().st_size
     )
     largest.write_bytes(damage(largest.read_bytes()))
-    output = ok(*arguments)
-    assert "step 3 is damaged" in output and "after step 2" in output
+    status, output = finish(start(*arguments))
+    assert status == 0 and "step 3 is damaged" in output and "after step 2" in output, output
+    assert "Traceback" not in output and "Warning" not in output, output
     helpers.assert_same_run(workdir, uia_run)
 
 

@@ -55,7 +55,8 @@ def shares(folder, split, task):
 
 def test_the_audit_finds_each_splits_leak_and_none_when_queries_go_first(folder):
     by_request = shares(folder, "request", SIMILAR)
-    assert by_request["request"] == 0 < by_request["target"] == by_request["source"]
+    # A target is seen through the query's other anchor, and the query through any task too.
+    assert by_request["request"] == 0 < by_request["target"] < by_request["source"]
     assert shares(folder, "triple", SEARCH)["request"] > 0.5
     assert [set(shares(folder, "query", task).values()) for task in range(3)] == [{0}] * 3
 
