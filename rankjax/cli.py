@@ -89,6 +89,6 @@ def main() -> int:
     allocator.keep_freed_memory()
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
-    for library in ("absl", "matplotlib"):
+    for library in ("absl", "asyncio", "matplotlib"):  # Only Orbax uses asyncio.
         logging.getLogger(library).setLevel(logging.CRITICAL)
     return run(sys.argv[1:])
