@@ -1,3 +1,5 @@
+import gc
+import importlib.metadata
 import os
 import pathlib
 import shutil
@@ -14,7 +16,11 @@ os.environ.update(
     # Tiny models spend their time compiling, and most tests compile the same programs.
     JAX_DISABLE_MOST_OPTIMIZATIONS="1",
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    JAX_TRACEBACK_IN_LOCATIONS_LIMIT="0",
 )
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later ones refuse this flag.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+gc.set_threshold(100_000)  # Tracing makes many small objects.
 os.environ.setdefault("RANKJAX_TEST_SCRATCH", tempfile.mkdtemp(prefix="rankjax-tests-"))
 SCRATCH = pathlib.Path(os.environ["RANKJAX_TEST_SCRATCH"])
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(SCRATCH / "xla"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import gc
 import io
 import json
 import os
@@ -57,7 +58,10 @@ def refused(*arguments):
 
 def start(*arguments, env=(), before="", **options):
     """A real process. `before` is Python code that runs in it first."""
-    code = f"import sys\n{before}\nfrom rankjax import cli\nsys.exit(cli.main())"
+    code = (
+        f"import gc, sys\ngc.set_threshold{gc.get_threshold()}\n{before}\n"
+        "from rankjax import cli\nsys.exit(cli.main())"
+    )
     return subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments)],
         cwd=ROOT,

@@ -3,14 +3,17 @@
 import numpy as np
 import scipy.special
 
-RESAMPLES = 1000
+RESAMPLES, AT_A_TIME = 1000, 40
 CONFIDENCE = 0.95
 
 
 def interval(values: np.ndarray) -> tuple[float, float]:
     """The percentile bootstrap interval of the mean."""
     rng = np.random.default_rng(0)
-    means = [values[rng.integers(len(values), size=len(values))].mean() for _ in range(RESAMPLES)]
+    means = [
+        rng.choice(values, (AT_A_TIME, len(values))).mean(axis=1)
+        for _ in range(RESAMPLES // AT_A_TIME)
+    ]
     low, high = np.quantile(means, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return float(low), float(high)
 
