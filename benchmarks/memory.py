@@ -27,6 +27,7 @@ class Step(NamedTuple):
     loss: Callable[[Any, Any], jax.Array]
     params: Any
     batch: Any
+    remat: bool
 
     def __call__(self, state: optimizer.State, batch: Any) -> Any:
         return optimizer.update(
@@ -57,6 +58,7 @@ def uia_step(chunk_tokens: int | None = None, remat: bool = False, dtype: str = 
         loss,
         towers.from_one(bert.abstract_params(towers.spec)),
         Batch(texts, batches.pool_mask(384, 96)),
+        remat,
     )
 
 
@@ -69,6 +71,7 @@ def unitrec_step(count: int = 8, remat: bool = False, dtype: str = "bfloat16") -
         functools.partial(bart.loss, bart.UniTRec(spec, remat), 5),
         weights.abstract_params(spec),
         piece,
+        remat,
     )
 
 
@@ -102,7 +105,7 @@ def main() -> None:
         found = (
             jax.jit(step.__call__, donate_argnums=0)
             .lower(step.state, step.batch)
-            .compile()
+            .compile(devices.remat_options(step.remat))
             .memory_analysis()
         )
         assert found

@@ -23,7 +23,9 @@ class Stepper:
     """One optimiser step from a batch's pieces, whose losses add up to the batch's."""
 
     def __init__(self, loss: Loss, config: TrainConfig, steps: int) -> None:
-        self.gradient = devices.jit(jax.value_and_grad(loss))
+        self.gradient = devices.jit(
+            jax.value_and_grad(loss), compiler_options=devices.remat_options(config.remat)
+        )
         self.update = devices.jit(
             functools.partial(optimizer.update, config, steps), donate_argnums=0
         )

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import jax
@@ -81,13 +82,17 @@ def test_scores_depend_neither_on_other_candidates_nor_on_packing(bart_folder):
     assert [head[50] for head in among] == pytest.approx([head[0] for head in alone], abs=1e-5)
 
 
+def stepper(model, remat):
+    loss = functools.partial(bart.loss, bart.UniTRec(model.spec, remat), 3)
+    return steps.Stepper(loss, dataclasses.replace(model.config.train, remat=remat), 1)
+
+
 def test_accumulated_rematerialised_chunked_gradients_equal_one_pieces(bart_folder, monkeypatch):
     model, params, query = build(bart_folder)
     examples = model.examples([query(TEXTS[n : 2 * n], TEXTS[9 * n : 9 * n + 3]) for n in range(5)])
 
     def gradient(layout, remat):
-        loss = functools.partial(bart.loss, bart.UniTRec(model.spec, remat), 3)
-        total = steps.Stepper(loss, model.config.train, 1).accumulate(params, layout(examples))
+        total = stepper(model, remat).accumulate(params, layout(examples))
         return dict(enumerate(jax.tree.leaves(total)))
 
     whole = gradient(pieces.Layout((256, 384, 384), 1, 256), False)
@@ -95,6 +100,17 @@ def test_accumulated_rematerialised_chunked_gradients_equal_one_pieces(bart_fold
     assert len({piece.histories.tokens.shape for piece in small(examples)}) > 1
     monkeypatch.setattr(bart, "TARGETS_PER_CHUNK", 16)
     helpers.assert_close_to_largest(gradient(small, True), whole, 1e-5)
+
+
+def test_rematerialisation_saves_memory(bart_folder):
+    model, params, query = build(bart_folder)
+    (piece,) = pieces.Layout((512, 32, 32), 1, 512)(model.examples([query(TEXTS[:9], TEXTS[:3])]))
+
+    def temporary_bytes(remat):
+        program = stepper(model, remat).gradient.lower(params, piece).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    assert temporary_bytes(True) < 0.8 * temporary_bytes(False)
 
 
 def test_device_memory_does_not_grow_with_the_candidates(bart_folder, monkeypatch):
