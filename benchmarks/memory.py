@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from benchmarks import shapes
 from rankcore import bert, devices, optimizer, packing
@@ -76,7 +76,7 @@ def unitrec_step(count: int = 8, remat: bool = False, dtype: str = "bfloat16") -
 
 
 def lower_for_accelerators(step: Step, chips: int) -> Any:
-    mesh = AbstractMesh((chips,), ("data",))
+    mesh = AbstractMesh((chips,), ("data",), (AxisType.Auto,))
 
     def placed(tree: Any, *axes: str) -> Any:
         sharding = NamedSharding(mesh, PartitionSpec(*axes))

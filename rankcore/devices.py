@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 T = TypeVar("T")
 Params = dict[str, Any]
@@ -60,7 +60,8 @@ def highest(value: int) -> int:
 
 
 def sharding(*axes: str | None) -> NamedSharding:
-    return NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec(*axes))
+    mesh = Mesh(np.array(jax.devices()), ("data",), (AxisType.Auto,))
+    return NamedSharding(mesh, PartitionSpec(*axes))
 
 
 def _place(array: Any, target: NamedSharding) -> jax.Array:
