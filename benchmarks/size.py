@@ -8,7 +8,6 @@ Each measurement has a fresh process, so that its peak memory is its own.
 import concurrent.futures
 import multiprocessing
 import pathlib
-import resource
 import tempfile
 import time
 from typing import Any
@@ -19,7 +18,7 @@ import pyarrow.parquet as pq
 from absl import app, flags
 
 from benchmarks import shapes
-from benchmarks.speed import timed
+from benchmarks.meters import peak_bytes, timed
 from rankcore import allocator
 
 SCALES = flags.DEFINE_list("scales", ["0.1", "1"], "Fractions of ESCI's size.")
@@ -119,11 +118,7 @@ def faiss_search(folder: pathlib.Path) -> str:
 
 def _measured(function: Any, *arguments: Any) -> str:
     allocator.keep_freed_memory()  # As the command line does.
-    return f"{function(*arguments)}; peak {_peak_gigabytes():.1f} GB"
-
-
-def _peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return f"{function(*arguments)}; peak {peak_bytes() / 1e9:.1f} GB"
 
 
 def _in_process(function: Any, *arguments: Any) -> str:

@@ -8,7 +8,6 @@ a process of its own, and they take turns, so that a noisy machine slows all ali
 
 import multiprocessing
 import os
-import resource
 import time
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 from absl import app, flags
 
+from benchmarks.meters import peak_bytes, timed
 from rankcore import allocator
 
 DATA = flags.DEFINE_string("data", None, "A folder of items and events; also selects real weights.")
@@ -26,12 +26,6 @@ TUNE_PEER = flags.DEFINE_bool(
     "tune_peer_allocator", False, "Gives the peers our malloc settings too."
 )
 TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}
-
-
-def timed(function: Any, *arguments: Any) -> float:
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
 
 
 def _matmul_rate() -> float:
@@ -69,7 +63,7 @@ def _serve(
     pipe.send((value, devices.compute_dtype(None)))
     while (number := pipe.recv()) is not None:
         pipe.send(timed(side.run, number))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    peak = peak_bytes()
     if not devices.on_cpu():
         import torch
 
