@@ -13,8 +13,6 @@ import scipy.sparse
 from rankcore import tables
 from rankcore.ragged import Ragged
 
-QUERY_BLOCK = 32  # A query's scores can be as many as the catalogue's items.
-
 
 @functools.cache
 def _bm25s() -> Any:
@@ -64,28 +62,22 @@ class Bm25:
         return cls(tables.strings(sorted(terms)), postings, matrix.data, len(texts))
 
     @functools.cached_property
-    def _matrix(self) -> Any:
-        arrays = self.weights, self.postings.values, self.postings.offsets
-        return scipy.sparse.csr_array(arrays, shape=(len(self.terms), self.size))
-
-    @functools.cached_property
     def _term_rows(self) -> dict[str, int]:
         return {term: row for row, term in enumerate(self.terms.to_pylist())}
 
     def matches(self, queries: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each query, the items that share a term with it and their scores, in no order."""
+        """For each query, the items that share a term with it and their scores."""
         analysed = _analyse(queries)
         rows = {number: self._term_rows.get(term, -1) for term, number in analysed.vocab.items()}
-        for at in range(0, len(queries), QUERY_BLOCK):
-            block = analysed.ids[at : at + QUERY_BLOCK]
-            terms = Ragged.of([[rows[t] for t in query if rows[t] >= 0] for query in block])
-            offsets = terms.offsets.astype(self._matrix.indptr.dtype)
-            counts = np.ones(len(terms.values), np.float32), terms.values, offsets
-            scores = (
-                scipy.sparse.csr_array(counts, shape=(len(block), len(self.terms))) @ self._matrix
-            )
-            for start, end in zip(scores.indptr[:-1], scores.indptr[1:], strict=True):
-                yield scores.indices[start:end], scores.data[start:end]
+        offsets = self.postings.offsets
+        for query in analysed.ids:
+            # Dense, since a sparse product's scattered writes miss the cache on a large catalogue.
+            scores = np.zeros(self.size, np.float32)
+            for row in (rows[term] for term in query if rows[term] >= 0):
+                span = slice(offsets[row], offsets[row + 1])
+                np.add.at(scores, self.postings.values[span], self.weights[span])
+            items = np.flatnonzero(scores > 0)
+            yield items, scores[items]
 
     def search(self, queries: Sequence[str], k: int) -> list[np.ndarray]:
         """The best items of each query; fewer than `k` where fewer match."""

@@ -1,6 +1,6 @@
 """Exact inner-product search on the devices, one chunk of the index at a time.
 
-Axes: Q queries, C rows of a chunk, D width, K results.
+Axes: Q queries, C rows of a chunk, D width, N devices, K results.
 """
 
 import functools
@@ -18,19 +18,17 @@ MIN_DEPTH = 128  # Every smaller k shares one program.
 
 
 def _merge(best: Any, queries_QxD: jax.Array, chunk_CxD: jax.Array, start: Any, size: Any) -> Any:
-    """The best so far, merged with a chunk's. `top_k` keeps the earlier of equal scores."""
-    scores_QxK, rows_QxK = best
-    queries, depth = scores_QxK.shape
+    """Each device's best so far, merged with its rows of a chunk."""
+    scores_QxNxK, rows_QxNxK = best
+    queries, shards, depth = scores_QxNxK.shape
     rows_C = start + jnp.arange(len(chunk_CxD))
     scores = jnp.where(rows_C < size, queries_QxD @ chunk_CxD.T, -jnp.inf)
-    # Each device first reduces its own rows.
-    local = len(chunk_CxD) // devices.count()
-    scores, rows = jax.lax.top_k(scores.reshape(queries, -1, local), min(depth, local))
-    rows += rows_C[::local, None]
-    scores = jnp.concatenate([scores_QxK, scores.reshape(queries, -1)], axis=1)
-    rows = jnp.concatenate([rows_QxK, rows.reshape(queries, -1)], axis=1)
+    # The best go first: they win ties, and a CPU's heap then has little to replace.
+    scores = jnp.concatenate([scores_QxNxK, scores.reshape(queries, shards, -1)], axis=2)
     scores, kept = jax.lax.top_k(scores, depth)
-    return scores, jnp.take_along_axis(rows, kept, axis=1)
+    old = jnp.take_along_axis(rows_QxNxK, kept, axis=2, mode="clip")
+    new = rows_C.reshape(shards, -1)[:, :1] + kept - depth
+    return scores, jnp.where(kept < depth, old, new)
 
 
 @functools.cache
@@ -62,10 +60,12 @@ class ExactIndex:
             part = queries_QxD[at : at + QUERY_BLOCKS[-1]]
             size = next(size for size in QUERY_BLOCKS if size >= len(part))
             block = devices.replicate(np.pad(part, [(0, size - len(part)), (0, 0)]))
-            best = np.full((size, depth), -np.inf, np.float32), np.zeros((size, depth), np.int32)
-            best = devices.replicate(best)
+            shape = size, devices.count(), depth
+            best = devices.replicate((np.full(shape, -np.inf, "f4"), np.zeros(shape, "i4")))
             for number, chunk in enumerate(self._chunks):
                 best = _program()(best, block, chunk, number * self._rows, self.size)
-            for result, found in zip((scores, rows), best, strict=True):
-                result[at : at + len(part)] = np.asarray(found)[: len(part), :k]
+            found = [np.asarray(array).reshape(size, -1)[: len(part)] for array in best]
+            order = np.lexsort((found[1], -found[0]))[:, :k]
+            for result, array in zip((scores, rows), found, strict=True):
+                result[at : at + len(part)] = np.take_along_axis(array, order, axis=1)
         return scores, rows
