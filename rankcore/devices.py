@@ -31,7 +31,7 @@ def inference_tokens(configured: int | None) -> int:
     return configured or (1024 if on_cpu() else 32768)
 
 
-def remat_options(remat: bool) -> dict[str, str] | None:
+def remat_options(remat: bool) -> dict[str, str | bool] | None:
     """Compiler options. XLA for CPUs would merge the recomputation back into the forward pass."""
     return {"xla_disable_hlo_passes": "cse_barrier_expander"} if remat and on_cpu() else None
 
