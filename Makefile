@@ -5,14 +5,20 @@ BIN := $(VENV)/bin
 # Modules are compiled when first imported, not all at install, so the bytecode must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test
+.PHONY: demo lint quick test
 
 demo: $(VENV)/.runtime
 	$(BIN)/python launch.py --config=configs/uia_demo.py
 
-test: $(VENV)/.dev
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
+
+quick: lint
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test: lint
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
 

@@ -12,12 +12,15 @@ import numpy as np
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from benchmarks import shapes
-from rankcore import bert, devices, optimizer, packing
 from rankcore.config import TrainConfig
-from uia_jax import batches
-from uia_jax.towers import Batch, Towers
-from unitrec_jax import bart, rows, weights
+from rankcore.nn import encoders
+from rankcore.runtime import devices
+from rankcore.text import packing
+from rankcore.train import optimizer
+from uia_jax.model.towers import Batch, Towers
+from uia_jax.train import batches
 from unitrec_jax.config import UnitrecModel
+from unitrec_jax.model import bart, rows, weights
 
 WIDTH = 128
 REQUEST_ROWS, ITEM_ROWS = 128, 224  # Of 384 requests and 768 titles, at about 35 tokens each.
@@ -42,7 +45,7 @@ class Step(NamedTuple):
 def uia_step(chunk_tokens: int | None = None, remat: bool = False, dtype: str = "bfloat16") -> Step:
     """Two BERT-base towers, batch 384."""
     towers = Towers(
-        bert.BertSpec.from_config(shapes.config("bert-base").to_dict(), "cls", dtype),
+        encoders.spec_of(shapes.config("bert-base").to_dict(), "cls", dtype),
         False,
         False,
         1.0,
@@ -56,7 +59,7 @@ def uia_step(chunk_tokens: int | None = None, remat: bool = False, dtype: str = 
     loss = functools.partial(towers.loss, chunk_rows=chunk_tokens and chunk_tokens // WIDTH)
     return Step(
         loss,
-        towers.from_one(bert.abstract_params(towers.spec)),
+        towers.from_one(encoders.abstract_params(towers.spec)),
         Batch(texts, batches.pool_mask(384, 96)),
         remat,
     )

@@ -19,7 +19,7 @@ from absl import app, flags
 
 from benchmarks import shapes
 from benchmarks.meters import peak_bytes, timed
-from rankcore import allocator
+from rankcore.runtime import allocator
 
 SCALES = flags.DEFINE_list("scales", ["0.1", "1"], "Fractions of ESCI's size.")
 ONLY = flags.DEFINE_list(
@@ -30,7 +30,7 @@ QUERIES, DEPTH = 1024, 200
 
 
 def generate(folder: pathlib.Path, scale: float) -> None:
-    from uia_jax import esci
+    from uia_jax.data import esci
 
     rng = np.random.default_rng(0)
     products = int(PRODUCTS * scale)
@@ -64,7 +64,7 @@ def generate(folder: pathlib.Path, scale: float) -> None:
 
 
 def _prepared(folder: pathlib.Path) -> Any:
-    from rankcore.workdir import Workdir
+    from rankcore.run.workdir import Workdir
     from rankjax import settings
     from uia_jax import jobs
 
@@ -78,7 +78,7 @@ def prepare(folder: pathlib.Path) -> str:
 
 
 def bm25(folder: pathlib.Path) -> str:
-    from rankcore.bm25 import Bm25
+    from rankcore.signals.bm25 import Bm25
 
     titles, start = _prepared(folder).items.texts.to_pylist(), time.perf_counter()
     index = Bm25.build(titles)
@@ -96,8 +96,8 @@ def _searched(folder: pathlib.Path, name: str, search: Any) -> str:
 
 
 def search(folder: pathlib.Path) -> str:
-    from rankcore import files
-    from rankcore.search import ExactIndex
+    from rankcore.io import files
+    from rankcore.signals.dense import ExactIndex
 
     vectors = files.read_array(files.Path(folder / "vectors.npy"))
     result = _searched(folder, "ours", ExactIndex(vectors).search)

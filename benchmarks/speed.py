@@ -16,7 +16,7 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks.meters import peak_bytes, timed
-from rankcore import allocator
+from rankcore.runtime import allocator
 
 DATA = flags.DEFINE_string("data", None, "A folder of items and events; also selects real weights.")
 ONLY = flags.DEFINE_list("only", [], "The workloads to run.")
@@ -31,7 +31,7 @@ TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}
 def _matmul_rate() -> float:
     import jax
 
-    from rankcore import devices
+    from rankcore.runtime import devices
 
     size = 2048 if devices.on_cpu() else 8192
     matrix = jax.random.normal(jax.random.key(0), (size, size), devices.compute_dtype(None))
@@ -48,7 +48,7 @@ def _serve(
     import jax
 
     from benchmarks import workloads
-    from rankcore import devices
+    from rankcore.runtime import devices
 
     compiles: list[float] = []
 

@@ -11,17 +11,25 @@ import jax
 import numpy as np
 
 from benchmarks import shapes
-from rankcore import backbone as backbones
-from rankcore import bert, devices, encoding, files, packing, sources, steps, weight_maps
-from rankcore.bm25 import Bm25
+from rankcore.data import sources
+from rankcore.engines import jax as jax_engine
+from rankcore.io import files
+from rankcore.nn import encoders, weight_maps
+from rankcore.runtime import devices
+from rankcore.signals.bm25 import Bm25
+from rankcore.text import backbone as backbones
+from rankcore.text import packing
+from rankcore.train import steps
 from rankjax import settings
-from uia_jax import dataset, interchange, negatives
-from uia_jax.batches import Batches
-from uia_jax.encoder import Encoder
-from uia_jax.towers import Towers
-from unitrec_jax import bart, pieces, scoring, weights
+from uia_jax.data import dataset
+from uia_jax.model.encoder import Encoder
+from uia_jax.model.towers import Towers
+from uia_jax.torch import interchange
+from uia_jax.train import negatives
+from uia_jax.train.batches import Batches
 from unitrec_jax.config import UnitrecModel, paper_training
-from unitrec_jax.framing import Candidate, History
+from unitrec_jax.model import bart, pieces, scoring, weights
+from unitrec_jax.model.framing import Candidate, History
 
 OURS = "rankjax"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -65,7 +73,7 @@ def _peer_device() -> str:
 
 
 def _peer_step(twin: Any, config: Any, loss: Callable[[int], Any]) -> Callable[[int], Any]:
-    from rankcore.parity import twin_optimizer
+    from rankcore.torch.parity import twin_optimizer
 
     update = twin_optimizer(twin, config, 1000)
 
@@ -97,11 +105,13 @@ def _uia(options: Options, name: str) -> tuple[Any, ...]:
         "train.batch_size": 64,
     }
     config: Any = settings.load(name, changes | {"model.backbone": source})
-    backbone = backbones.fetch(source, bert.MODEL_TYPES)
+    backbone = backbones.fetch(source, encoders.FAMILIES)
     tables = dataset.open_source(config.data) if options.data else sources.Memory(shapes.shop(7266))
     data = dataset.tokenized(dataset.untokenized(tables, config.data), backbone.tokenizer, config)
     towers = Towers.from_config(config, backbone)
-    params = towers.from_one(bert.pretrained_params(towers.spec, backbones.weights(source), source))
+    params = towers.from_one(
+        encoders.pretrained_params(towers.spec, backbones.weights(source), source)
+    )
     return config, backbone, data, towers, params
 
 
@@ -135,7 +145,7 @@ def uia_training(side: str, options: Options) -> Side:
             float((np.concatenate(segments) < 0).mean()),
         )
 
-    from uia_jax.twin import Twin
+    from uia_jax.torch.twin import Twin
 
     twin = Twin(backbone, towers, weight_maps.to_torch(params, interchange.name_table(towers))).to(
         _peer_device()
@@ -171,7 +181,7 @@ def indexing(side: str, options: Options) -> Side:
         padded = sum(
             rows.tokens.size
             for b in blocks
-            for rows, _ in encoding.chunks(b, devices.inference_tokens(None))
+            for rows, _ in jax_engine.chunks(b, devices.inference_tokens(None))
         )
     else:
         from sentence_transformers import SentenceTransformer
@@ -225,7 +235,7 @@ def _unitrec(options: Options, candidates: int, users: int) -> tuple[Any, ...]:
 def _unitrec_peer(
     side: str, config: Any, spec: Any, params: Any, examples: Any
 ) -> tuple[Any, Any, float]:
-    from unitrec_jax import twin as twins
+    from unitrec_jax.torch import twin as twins
 
     twin = twins.Twin(config, spec, weight_maps.to_torch(params, weights.name_table(spec))).to(
         _peer_device()

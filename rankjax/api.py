@@ -5,15 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from rankcore import config as configs
+from rankcore.data.sources import Memory
 from rankcore.errors import UserError
-from rankcore.sources import Memory
-from rankcore.workdir import Workdir
+from rankcore.run.workdir import Workdir
 from rankjax import reporting, settings
 from rankjax.families import FAMILIES
-from uia_jax.config import UiaConfig
-from uia_jax.ranker import UiaRanker
-from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.predictor import UnitrecRanker
+from uia_jax.serve.ranker import UiaRanker
+from unitrec_jax.serve.predictor import UnitrecRanker
 
 
 def load(
@@ -22,10 +20,7 @@ def load(
     """The model of a finished run or import. `overrides` takes execution keys, like `precision`."""
     opened = Workdir(workdir)
     config = settings.stored(opened, overrides)
-    if isinstance(config, UiaConfig):
-        return UiaRanker(config, opened)
-    assert isinstance(config, UnitrecConfig)
-    return UnitrecRanker(config, opened)
+    return FAMILIES[config.family].ranker(config, opened)
 
 
 def train(
@@ -48,7 +43,7 @@ def train(
         chosen = configs.override(chosen, {"data.format": "own", "data.path": None})
         source = Memory({"items": items, "events": events})
     with opened.locked():
-        found = FAMILIES[chosen.family].jobs.run(chosen, opened, source)
+        found = FAMILIES[chosen.family].run(chosen, opened, source)
         reporting.write(
             opened.path, chosen, [reporting.run_of(opened, reporting.label_of(chosen), found)]
         )

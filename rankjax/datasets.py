@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from rankcore import tables
+from rankcore.data import tables
+from rankcore.data.tfds import tfds
 from rankcore.errors import unknown
-from rankcore.tfds import tfds
-from uia_jax import esci
 from uia_jax.config import UiaData
-from unitrec_jax.readers import mind
+from uia_jax.data import esci
+from unitrec_jax.data.readers import mind
 
 __all__ = ["Esci", "Mind", "prepare"]
 

@@ -8,17 +8,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from rankcore import backbone as backbones
-from rankcore import bert, packing
 from rankcore import config as configs
-from rankcore.devices import Params
 from rankcore.errors import UserError
-from uia_jax import batches, towers
+from rankcore.nn import encoders
+from rankcore.runtime.devices import Params
+from rankcore.text import backbone as backbones
+from rankcore.text import packing
 from uia_jax.config import UiaConfig
-from uia_jax.predictor import task_number
-from unitrec_jax import bart, pieces, predictor
+from uia_jax.model import towers
+from uia_jax.serve.predictor import task_number
+from uia_jax.train import batches
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.model import Recommender
+from unitrec_jax.model import bart, pieces
+from unitrec_jax.model.recommender import Recommender
+from unitrec_jax.serve import predictor
 
 __all__ = ["Functions", "uia", "unitrec"]
 
@@ -45,7 +48,7 @@ def uia(overrides: Mapping[str, Any] = {}) -> Functions:
     """
     config = configs.override(UiaConfig(), overrides)
     source = config.model.backbone
-    backbone = backbones.fetch(source, bert.MODEL_TYPES)
+    backbone = backbones.fetch(source, encoders.FAMILIES)
     model = towers.Towers.from_config(config, backbone)
     frame = towers.Framer(backbone.tokenizer, config.model.task_label)
     limit = min(config.model.max_tokens, model.spec.max_tokens)
@@ -67,7 +70,9 @@ def uia(overrides: Mapping[str, Any] = {}) -> Functions:
         requests, items = model.embed(params, batch)
         return requests @ items.T
 
-    params = model.from_one(bert.pretrained_params(model.spec, backbones.weights(source), source))
+    params = model.from_one(
+        encoders.pretrained_params(model.spec, backbones.weights(source), source)
+    )
     return Functions(params, pack, scores, model.loss)
 
 

@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from rankcore import config as configs
-from rankcore import devices, files, logbook, results
 from rankcore.config import RunConfig
-from rankcore.report import comparison, formats
-from rankcore.report.comparison import Run
-from rankcore.workdir import Workdir
+from rankcore.evaluation import results
+from rankcore.evaluation.report import comparison, formats
+from rankcore.evaluation.report.comparison import Run
+from rankcore.io import files
+from rankcore.run import logbook
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import hosts
 from rankjax.families import FAMILIES
 
 
@@ -28,15 +31,15 @@ def write(
     folder: files.Path, config: RunConfig, runs: Sequence[Run], failures: Mapping[str, str] = {}
 ) -> str:
     """Writes the report, and returns the table for the terminal."""
-    from rankcore.report import page  # Matplotlib is slow to import.
+    from rankcore.evaluation.report import page  # Matplotlib is slow to import.
 
-    published = FAMILIES[config.family].published
-    cells = comparison.compare(runs, published.FIGURES)
-    page.write(folder, runs, cells, published.SOURCE, failures)
+    family = FAMILIES[config.family]
+    cells = comparison.compare(runs, family.published)
+    page.write(folder, runs, cells, family.published_source, failures)
     split = runs[0].results.final()[0].split
     return f"Results on {split}:\n{formats.plain(cells)}\nReport: {folder / 'report.html'}"
 
 
 def show(text: str) -> None:
-    if devices.is_lead():
+    if hosts.is_lead():
         print(text, flush=True)

@@ -4,19 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-import uia_jax.predictor
-import unitrec_jax.predictor
+import uia_jax.serve.predictor
+import unitrec_jax.serve.predictor
 from rankcore import config as configs
-from rankcore import metrics, preparation, progress, results, store
+from rankcore.data.schema import TEST, Items
 from rankcore.errors import UserError
-from rankcore.names import TEST
-from rankcore.shop import Items
-from rankcore.workdir import Workdir
-from uia_jax import evaluation, serving
-from uia_jax.blending import Ranking
+from rankcore.evaluation import metrics, results
+from rankcore.io import records
+from rankcore.run import preparation
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
 from uia_jax.config import UiaConfig
-from uia_jax.dataset import Dataset
-from uia_jax.requests import Request, Timeline
+from uia_jax.data.dataset import Dataset
+from uia_jax.data.requests import Request, Timeline
+from uia_jax.evaluation import protocol
+from uia_jax.rank.blending import Ranking
+from uia_jax.serve import serving
 from unitrec_jax.config import UnitrecConfig
 
 BLOCK = 32
@@ -24,7 +27,7 @@ BLOCK = 32
 
 class Reranker:
     def __init__(self, workdir: Workdir, config: UnitrecConfig, depth: int) -> None:
-        self._predictor, self.depth = unitrec_jax.predictor.Predictor(config, workdir), depth
+        self._predictor, self.depth = unitrec_jax.serve.predictor.Predictor(config, workdir), depth
         self.turns = config.data.max_turns
 
     def __call__(
@@ -55,7 +58,7 @@ class Reranker:
         return reranked
 
 
-class Predictor(uia_jax.predictor.Predictor):
+class Predictor(uia_jax.serve.predictor.Predictor):
     def __init__(self, config: UiaConfig, workdir: Workdir, reranker: Reranker) -> None:
         super().__init__(config, workdir, reranker.turns)
         self._reranker = reranker
@@ -72,21 +75,21 @@ def evaluate(
     """On the test events, each a query of its own with the history before it."""
     if workdir.imported:
         raise UserError("Evaluating a reranker needs a UIA workdir that was run on the events.")
-    dataset = store.load(workdir / preparation.STAGE, Dataset)
+    dataset = records.load(workdir / preparation.STAGE, Dataset)
     if not Timeline(dataset).usable.any():
         raise UserError("Evaluating a reranker needs events with a user_id and a timestamp.")
     retriever, sections = serving.load(config, workdir, generation=0), []
     by_user = configs.override(config, {"evaluation.per_user": True})
     history = max(reranker.turns, config.personalization.history)
-    for queries in evaluation.judged(dataset, by_user, TEST, history=history):
-        systems = evaluation.rank_with_baselines(retriever, queries)
+    for queries in protocol.judged(dataset, by_user, TEST, history=history):
+        systems = protocol.rank_with_baselines(retriever, queries)
         retrieved = systems.pop(results.MODEL)
         reranked = reranker(dataset.items, queries.requests, retrieved)
         systems = {results.MODEL: reranked, "UIA alone": retrieved, **systems}
-        sections.append(evaluation.section(dataset, queries, systems, output / "rankings"))
+        sections.append(protocol.section(dataset, queries, systems, output / "rankings"))
     served = {
         "Served": f"{workdir.serving['description']}; top {reranker.depth} reordered by UniTRec"
     }
-    found = results.Results(sections, served | evaluation.protocol(dataset, by_user))
+    found = results.Results(sections, served | protocol.protocol(dataset, by_user))
     results.save(output, found)
     return found

@@ -8,7 +8,7 @@ from typing import Any
 from rankcore import config as configs
 from rankcore.config import RunConfig
 from rankcore.errors import UserError, unknown
-from rankcore.workdir import Workdir
+from rankcore.run.workdir import Workdir
 from rankjax.families import FAMILIES
 
 PACKAGE = pathlib.Path(__file__).parent

@@ -3,10 +3,10 @@
 import jax
 
 from rankcore import config as configs
-from rankcore import progress
 from rankcore.config import RunConfig
 from rankcore.errors import RunError, UserError, unknown
-from rankcore.workdir import Workdir
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
 from rankjax import reporting
 from rankjax.families import FAMILIES
 
@@ -29,7 +29,7 @@ def run(config: RunConfig, study: Workdir) -> bool:
     """Returns whether every row finished."""
     family, rows = FAMILIES[config.family], _rows(config)
     study.check_unused()
-    family.jobs.fingerprint(config)  # Missing data is one mistake, not a failure of each row.
+    family.fingerprint(config)  # Missing data is one mistake, not a failure of each row.
     runs, failures = [], {}
     for row in rows:
         for seed in config.study.seeds or [config.seed]:
@@ -39,7 +39,7 @@ def run(config: RunConfig, study: Workdir) -> bool:
             try:
                 with workdir.locked():
                     settings = configs.override(config, {**variant.changes, "seed": seed})
-                    found = family.jobs.run(settings, workdir)
+                    found = family.run(settings, workdir)
                     runs.append(reporting.run_of(workdir, variant.label, found))
                     reporting.write(workdir.path, settings, runs[-1:])
             except Exception as error:  # Whatever it was, the other rows are worth having.

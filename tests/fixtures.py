@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from uia_jax import esci
+from uia_jax.data import esci
 
 
 def write_esci(folder, queries=40):

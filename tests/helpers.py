@@ -2,20 +2,16 @@
 
 import contextlib
 import csv
-import gc
 import io
 import json
-import os
 import pathlib
-import subprocess
-import sys
 import tempfile
 
 import filelock
 import numpy as np
 import safetensors.numpy
 
-from rankjax import cli
+from rankjax.cli import program
 
 ROOT = pathlib.Path(__file__).parent.parent
 
@@ -39,7 +35,7 @@ def command(*arguments):
     """The exit status, standard output and standard error."""
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = cli.run([str(argument) for argument in arguments])
+        status = program.run([str(argument) for argument in arguments])
     return status, out.buffer.getvalue().decode(), err.getvalue()
 
 
@@ -54,31 +50,6 @@ def refused(*arguments):
     status, _, err = command(*arguments)
     assert status == 2, err
     return err[err.index("Error: ") :]
-
-
-def start(*arguments, env=(), before="", **options):
-    """A real process. `before` is Python code that runs in it first."""
-    code = (
-        f"import gc, sys\ngc.set_threshold{gc.get_threshold()}\n{before}\n"
-        "from rankjax import cli\nsys.exit(cli.main())"
-    )
-    return subprocess.Popen(
-        [sys.executable, "-c", code, *map(str, arguments)],
-        cwd=ROOT,
-        env=os.environ | dict(env),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        **options,
-    )
-
-
-def finish(process):
-    try:
-        output = process.communicate(timeout=300)[0]
-    finally:
-        process.kill()
-    return process.returncode, output
 
 
 def read_lines(path):

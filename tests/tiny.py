@@ -4,10 +4,10 @@ import string
 
 import tokenizers
 
-from rankjax import demo
+from rankjax.cli import demo
 from tests import helpers
 
-DEMO = helpers.ROOT / "rankcore/demo_shop"
+DEMO = helpers.ROOT / "rankcore/data/demo_shop"
 WIDTH = 16
 
 

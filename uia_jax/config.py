@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from rankcore.config import DataConfig, RunConfig, TrainConfig, Variant, setting
-from rankcore.names import TASKS
+from rankcore.data.schema import TASKS
 
 Task = Literal["search", "similar", "complement"]
 

@@ -2,19 +2,27 @@
 
 import dataclasses
 
-from rankcore import bert, files, preparation, progress, results, steps, store
 from rankcore import config as configs
-from rankcore.backbone import Backbone
+from rankcore.data.schema import SIMILAR, TASKS, TEST
+from rankcore.data.sources import Source
 from rankcore.errors import UserError
-from rankcore.names import SIMILAR, TASKS, TEST
-from rankcore.sources import Source
-from rankcore.workdir import Workdir
-from uia_jax import catalogue, evaluation, negatives, personal_training, serving
-from uia_jax import dataset as datasets
+from rankcore.evaluation import results
+from rankcore.io import files, records
+from rankcore.nn import encoders
+from rankcore.run import preparation
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
+from rankcore.text.backbone import Backbone
+from rankcore.train import steps
 from uia_jax.config import UiaConfig
-from uia_jax.dataset import Dataset
-from uia_jax.stages import Stages
-from uia_jax.towers import Towers
+from uia_jax.data import dataset as datasets
+from uia_jax.data.dataset import Dataset
+from uia_jax.evaluation import protocol
+from uia_jax.model.towers import Towers
+from uia_jax.rank import catalogue
+from uia_jax.serve import serving
+from uia_jax.train import negatives, personal_training
+from uia_jax.train.stages import Stages
 
 
 def _check_test(config: UiaConfig, dataset: Dataset) -> None:
@@ -26,7 +34,7 @@ def _check_test(config: UiaConfig, dataset: Dataset) -> None:
 
 
 def _check(config: UiaConfig, dataset: Dataset) -> None:
-    progress.say(evaluation.protocol(dataset, config)["Data"] + f" Split: {dataset.split_by}.")
+    progress.say(protocol.protocol(dataset, config)["Data"] + f" Split: {dataset.split_by}.")
     examples = 0
     for task in map(TASKS.index, config.data.tasks):
         pairs = len(negatives.capped_pairs(dataset, config.data, task, config.seed, 1)[0])
@@ -58,7 +66,7 @@ def prepare(config: UiaConfig, workdir: Workdir, source: Source | None = None) -
         Dataset,
         key=[reading, config.model.max_tokens, config.model.max_item_tokens],
         backbone=config.model.backbone,
-        architectures=bert.MODEL_TYPES,
+        architectures=encoders.FAMILIES,
         read=lambda: datasets.untokenized(source, config.data),
         check=lambda dataset: _check(config, dataset),
         tokenize=tokenize,
@@ -77,8 +85,8 @@ def run(config: UiaConfig, workdir: Workdir, source: Source | None = None) -> re
 def evaluate(config: UiaConfig, workdir: Workdir) -> results.Results:
     retriever = serving.load(config, workdir, generation=0)
     if not workdir.imported:
-        return evaluation.evaluate(
-            retriever, store.load(workdir / preparation.STAGE, Dataset), workdir
+        return protocol.evaluate(
+            retriever, records.load(workdir / preparation.STAGE, Dataset), workdir
         )
     dataset = datasets.untokenized(datasets.open_source(config.data), config.data)
     _check_test(config, dataset)
@@ -89,4 +97,4 @@ def evaluate(config: UiaConfig, workdir: Workdir) -> results.Results:
     indexed = dataclasses.replace(indexed, popularity=catalogue.popularity(dataset))
     # The network's user rows are not this data's, so it is the towers that are scored.
     plain = dataclasses.replace(retriever, catalogue=indexed, personal=None)
-    return evaluation.evaluate(plain, dataset, workdir)
+    return protocol.evaluate(plain, dataset, workdir)

@@ -5,19 +5,25 @@ from collections.abc import Sequence
 from typing import Any
 
 from rankcore import config as configs
-from rankcore import devices, files, packing, preparation, progress, results, steps, store, training
-from rankcore.backbone import Backbone
-from rankcore.devices import Params
+from rankcore.data.sources import Source
 from rankcore.errors import UserError
-from rankcore.sources import Source
-from rankcore.workdir import Workdir
-from unitrec_jax import corpus as corpora
-from unitrec_jax import evaluation, model
+from rankcore.evaluation import results
+from rankcore.io import files, records
+from rankcore.run import preparation
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import devices, progress
+from rankcore.runtime.devices import Params
+from rankcore.text import packing
+from rankcore.text.backbone import Backbone
+from rankcore.train import loop, steps
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.corpus import Corpus
-from unitrec_jax.queries import Model
-from unitrec_jax.readers import READERS, own
-from unitrec_jax.sampling import Examples
+from unitrec_jax.data import corpus as corpora
+from unitrec_jax.data.corpus import Corpus
+from unitrec_jax.data.readers import READERS, own
+from unitrec_jax.evaluation import protocol
+from unitrec_jax.model import recommender
+from unitrec_jax.model.queries import Model
+from unitrec_jax.train.sampling import Examples
 
 UNTUNED = "untuned"
 TOKENS_PER_QUERY = 32  # Sizes a block of queries: 32 on a CPU, about a thousand on an accelerator.
@@ -29,7 +35,7 @@ def _check_test(corpus: Corpus) -> None:
 
 
 def _check(config: UnitrecConfig, corpus: Corpus) -> None:
-    progress.say(evaluation.protocol(corpus, config)["Data"])
+    progress.say(protocol.protocol(corpus, config)["Data"])
     if not (config.model.discriminative or config.model.perplexity):
         raise UserError("model.discriminative and model.perplexity are both false. Keep one score.")
     steps.check_batch(config.train, len(corpus.train.positives.values))
@@ -57,7 +63,7 @@ def prepare(config: UnitrecConfig, workdir: Workdir, source: Source | None = Non
             config.model.candidate_tokens,
         ],
         backbone=config.backbone,
-        architectures=model.architectures(config),
+        architectures=recommender.architectures(config),
         read=lambda: (
             own.read(config.data, source)
             if source
@@ -70,27 +76,27 @@ def prepare(config: UnitrecConfig, workdir: Workdir, source: Source | None = Non
 
 def _scorer(
     config: UnitrecConfig, corpus: Corpus, network: Model, params: Params
-) -> evaluation.Scorer:
+) -> protocol.Scorer:
     block = max(
         1, devices.inference_tokens(config.chunk_tokens) * devices.count() // TOKENS_PER_QUERY
     )
-    return evaluation.scorer(config, corpus, network, params, block)
+    return protocol.scorer(config, corpus, network, params, block)
 
 
-def _objective(config: UnitrecConfig, corpus: Corpus, network: Model) -> training.Objective:
+def _objective(config: UnitrecConfig, corpus: Corpus, network: Model) -> loop.Objective:
     examples, options = Examples(corpus, config), config.evaluation
     recipe = network.recipe([examples(step) for step in range(packing.SAMPLE_BATCHES)])
-    rows = evaluation.sample(corpus.valid, options.max_queries, options.max_validation_queries)
+    rows = protocol.sample(corpus.valid, options.max_queries, options.max_validation_queries)
 
     def validate(params: Params) -> float:
         scores = _scorer(config, corpus, network, params)(corpus.valid, rows)
-        return evaluation.selection_score(evaluation.measure(corpus.valid, rows, scores))
+        return protocol.selection_score(protocol.measure(corpus.valid, rows, scores))
 
     def batch(step: int) -> Sequence[Any]:
         return recipe.pack(examples(step), step)
 
     initial, per_epoch = network.initial_params(), examples.order.steps_per_epoch
-    return training.Objective(
+    return loop.Objective(
         initial, recipe.loss, batch, per_epoch, recipe.forward_flops, validate if rows else None
     )
 
@@ -105,14 +111,14 @@ def run(config: UnitrecConfig, workdir: Workdir, source: Source | None = None) -
     corpus = prepare(config, workdir, source)
     if files.exists(workdir / "metrics.json"):
         return results.load(workdir)
-    network = model.build(config, workdir.backbone)
+    network = recommender.build(config, workdir.backbone)
     if config.train.max_steps == 0:
         workdir.save_weights(UNTUNED, network.initial_params())
         serve(workdir, UNTUNED)
     else:
         objective = functools.partial(_objective, config, corpus, network)
         key = configs.experiment(config), workdir.record["data"]
-        serve(workdir, training.train(workdir, 1, config.train, objective, key))
+        serve(workdir, loop.train(workdir, 1, config.train, objective, key))
     return evaluate(config, workdir)
 
 
@@ -122,7 +128,7 @@ def evaluate(config: UnitrecConfig, workdir: Workdir) -> results.Results:
         corpus = _tokenize(config, READERS[config.data.format].read(config.data), workdir.backbone)
         _check_test(corpus)
     else:
-        corpus = store.load(workdir / preparation.STAGE, Corpus)
+        corpus = records.load(workdir / preparation.STAGE, Corpus)
     params = devices.replicate(workdir.load_weights(weights))
-    score = _scorer(config, corpus, model.build(config, workdir.backbone), params)
-    return evaluation.evaluate(config, corpus, score, workdir)
+    score = _scorer(config, corpus, recommender.build(config, workdir.backbone), params)
+    return protocol.evaluate(config, corpus, score, workdir)

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import pooch
 
-from rankcore import files, progress
 from rankcore.errors import UserError
+from rankcore.io import files
+from rankcore.runtime import progress
 
 TIMEOUT_SECONDS = 15
 

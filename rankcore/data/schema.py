@@ -2,16 +2,22 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rankcore import tables, timestamps
 from rankcore.config import DataConfig
+from rankcore.data import tables, timestamps
+from rankcore.data.sources import Dropped, Source
 from rankcore.errors import UserError
-from rankcore.names import SEARCH, TASKS, TEST, TRAIN, VALID
-from rankcore.sources import Dropped, Source
+
+# By name, and by the number that arrays hold.
+TASKS: Final = ("search", "similar", "complement")
+SPLITS: Final = ("train", "valid", "test")
+SEARCH, SIMILAR, COMPLEMENT = range(3)
+TRAIN, VALID, TEST = range(3)
 
 TABLES = ("items", "events")
 SPLIT_SPELLINGS = {

@@ -7,9 +7,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rankcore import files, progress, tables
 from rankcore.config import DataConfig
+from rankcore.data import tables
 from rankcore.errors import UserError
+from rankcore.io import files
+from rankcore.runtime import progress
 
 DEMO = "builtin:demo"
 TFDS_PREFIX = "tfds:"
@@ -70,7 +72,7 @@ def open_source(data: DataConfig, stems: Sequence[str]) -> Source:
     if not data.path:
         raise UserError(f"Pass --config.data.path=FOLDER, the folder of {' and '.join(stems)}.")
     if data.path.startswith(TFDS_PREFIX):
-        from rankcore import tfds
+        from rankcore.data import tfds
 
         return tfds.Prepared(data.path.removeprefix(TFDS_PREFIX), stems)
     if data.path == DEMO:

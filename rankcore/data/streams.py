@@ -12,8 +12,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from rankcore import files
 from rankcore.errors import UserError
+from rankcore.io import files
 
 MAX_LINE_CHARACTERS = 2**24
 OTHER_ENCODING = "Save it as UTF-8, or name its encoding: --config.data.encoding=cp1252, say."

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rankcore import files, reading
+from rankcore.data import streams
 from rankcore.errors import UserError, unknown
+from rankcore.io import files
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
 DELIMITERS = ",\t;|"
@@ -168,7 +169,7 @@ def _from_records(
 
 
 def _from_parquet(path: files.Path, required: Wanted, optional: Wanted) -> Table:
-    with reading.opened(path) as file:
+    with streams.opened(path) as file:
         parquet = pq.ParquetFile(file)
         header = parquet.schema_arrow.names
         places = _match(str(path), header, required, optional)
@@ -194,8 +195,8 @@ def _find_header(top: Sequence[str], required: Wanted) -> tuple[int, str, list[s
 def _from_delimited(
     path: files.Path, encoding: str, required: Wanted, optional: Wanted, quoted: bool = True
 ) -> Table:
-    csv.field_size_limit(reading.MAX_LINE_CHARACTERS)
-    text = reading.lines(path, encoding)
+    csv.field_size_limit(streams.MAX_LINE_CHARACTERS)
+    text = streams.lines(path, encoding)
     top = list(itertools.islice(text, MAX_LINES_ABOVE_HEADER))
     skip, delimiter, header = _find_header(top, required)
     places = _match(str(path), header, required, optional)
@@ -237,6 +238,6 @@ def read(path: files.Path, required: Wanted, optional: Wanted, encoding: str = "
     if name.endswith(".parquet"):
         return _from_parquet(path, required, optional)
     if name.endswith((".jsonl", ".ndjson", ".json")):
-        records = reading.json_values(reading.lines(path, encoding), str(path))
+        records = streams.json_values(streams.lines(path, encoding), str(path))
         return _from_records(str(path), records, required, optional, "line")
     return _from_delimited(path, encoding, required, optional)

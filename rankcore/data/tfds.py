@@ -6,8 +6,10 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from rankcore import files, progress, tables
+from rankcore.data import tables
 from rankcore.errors import UserError
+from rankcore.io import files
+from rankcore.runtime import progress
 
 # TFDS would otherwise look for prepared copies and community data sets in Google's buckets.
 tfds.core.utils.gcs_utils._is_gcs_disabled = True

@@ -6,7 +6,7 @@ import re
 import dateutil.parser
 import numpy as np
 
-from rankcore import tables
+from rankcore.data import tables
 from rankcore.errors import UserError
 
 # An upper-case exponent is left out: that is a spreadsheet's rounding, such as 1.7E+12.

@@ -1,4 +1,4 @@
-"""Encodes any number of texts with a BERT, in a few compiled shapes."""
+"""Encodes any number of texts with JAX, in a few compiled shapes."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rankcore import bert, devices, packing
+from rankcore.nn import encoders
+from rankcore.runtime import devices
+from rankcore.text import packing
 
 
 @functools.cache
-def _program(spec: bert.BertSpec) -> Any:
+def _program(spec: encoders.Spec) -> Any:
     def encode(params: devices.Params, rows: packing.Rows) -> Any:
-        return bert.Bert(spec).apply({"params": params}, rows)
+        return spec.module().apply({"params": params}, rows)
 
     return devices.jit(encode)
 
@@ -32,24 +34,25 @@ def chunks(
             yield packing.fill(texts, assigned, size, width)
 
 
-def encode(
-    spec: bert.BertSpec,
-    params: devices.Params,
-    texts: Sequence[packing.Text],
-    chunk_tokens: int | None = None,
-) -> np.ndarray:
-    """[texts, D] in float32. `params` are on the devices."""
-    vectors = np.empty((len(texts), spec.layer.width), np.float32)
+class JaxEngine:
+    def __init__(
+        self, spec: encoders.Spec, params: devices.Params, chunk_tokens: int | None = None
+    ) -> None:
+        self._spec, self._params = spec, params
+        self._chunk_tokens = devices.inference_tokens(chunk_tokens)
 
-    def collect(result: Any, places: dict[int, int]) -> None:
-        slots = np.asarray(result).reshape(-1, spec.layer.width)
-        vectors[list(places)] = slots[list(places.values())]
+    def encode(self, texts: Sequence[packing.Text]) -> np.ndarray:
+        width = self._spec.layer.width
+        vectors = np.empty((len(texts), width), np.float32)
 
-    running = []
-    for rows, places in chunks(texts, devices.inference_tokens(chunk_tokens)):
-        running.append((_program(spec)(params, devices.shard(rows)), places))
-        if len(running) > 2:  # The host packs ahead of the devices, but not without bound.
-            collect(*running.pop(0))
-    for result in running:
-        collect(*result)
-    return vectors
+        def collect(result: Any, places: dict[int, int]) -> None:
+            vectors[list(places)] = np.asarray(result).reshape(-1, width)[list(places.values())]
+
+        running = []
+        for rows, places in chunks(texts, self._chunk_tokens):
+            running.append((_program(self._spec)(self._params, devices.shard(rows)), places))
+            if len(running) > 2:  # The host packs ahead of the devices, but not without bound.
+                collect(*running.pop(0))
+        for result in running:
+            collect(*result)
+        return vectors

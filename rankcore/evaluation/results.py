@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rankcore import files, metrics
-from rankcore.workdir import Workdir
+from rankcore.evaluation import metrics
+from rankcore.io import files
+from rankcore.run.workdir import Workdir
 
 MODEL = "model"
 EXAMPLES_SHOWN = 3

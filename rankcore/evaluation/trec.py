@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rankcore import files
+from rankcore.io import files
 
 
 def escape(identifier: str) -> str:

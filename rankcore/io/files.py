@@ -13,8 +13,8 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 from etils import epath
 
-from rankcore import devices
 from rankcore.errors import UserError
+from rankcore.runtime import hosts
 
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
@@ -30,13 +30,13 @@ def resolve(path: PathLike) -> Path:
 
 def exists(path: Path) -> bool:
     """The lead's view, so that all hosts skip the same stages."""
-    return devices.agree(path.exists())
+    return hosts.agree(path.exists())
 
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file that appears at `path` only once it is complete."""
-    if devices.is_lead():
+    if hosts.is_lead():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.parent / f".{path.name}.partial"
         try:
@@ -51,11 +51,11 @@ def writing(path: Path) -> Iterator[IO[bytes]]:
     else:
         with open(os.devnull, "wb") as file:
             yield file
-    devices.agree(True)
+    hosts.agree(True)
 
 
 def remove(folder: Path) -> None:
-    if devices.is_lead():
+    if hosts.is_lead():
         folder.rmtree(missing_ok=True)
 
 

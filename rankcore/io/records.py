@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rankcore import files
+from rankcore.io import files
 
 T = TypeVar("T")
 MANIFEST = "manifest.json"
@@ -24,6 +24,8 @@ def _save(folder: files.Path, name: str, value: Any) -> Any:
             field.name: _save(folder, f"{name}{field.name}.", getattr(value, field.name))
             for field in dataclasses.fields(value)
         }
+    if isinstance(value, dict):
+        return {key: _save(folder, f"{name}{key}.", each) for key, each in value.items()}
     if isinstance(value, np.ndarray):
         files.write_array(folder / f"{name}npy", value)
         return f"{name}npy"
@@ -39,10 +41,13 @@ def save(folder: files.Path, record: Any) -> None:
     files.write_json(folder / MANIFEST, _save(folder, "", record))
 
 
-def _load(folder: files.Path, kind: Any, entry: Any) -> Any:
+def decode(folder: files.Path, kind: Any, entry: Any) -> Any:
+    """The value of type `kind` that an entry of the folder's manifest stands for."""
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
         kinds = typing.get_type_hints(kind)
-        return kind(**{name: _load(folder, kinds[name], value) for name, value in entry.items()})
+        return kind(**{name: decode(folder, kinds[name], value) for name, value in entry.items()})
+    if typing.get_origin(kind) is dict:
+        return {key: decode(folder, typing.get_args(kind)[1], each) for key, each in entry.items()}
     if kind is np.ndarray:
         return files.read_array(folder / entry)
     if kind is pa.Array:
@@ -52,4 +57,4 @@ def _load(folder: files.Path, kind: Any, entry: Any) -> Any:
 
 
 def load(folder: files.Path, kind: type[T]) -> T:
-    return _load(folder, kind, files.read_json(folder / MANIFEST))
+    return decode(folder, kind, files.read_json(folder / MANIFEST))

@@ -15,9 +15,9 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
-from rankcore import files
-from rankcore.devices import Params
 from rankcore.errors import UserError
+from rankcore.io import files
+from rankcore.runtime.devices import Params
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 

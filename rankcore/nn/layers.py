@@ -12,7 +12,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rankcore import dropout
+from rankcore.nn import dropout
 
 
 def gelu(x: jax.Array) -> jax.Array:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from flax import traverse_util
 
-from rankcore.devices import Params
 from rankcore.errors import UserError
+from rankcore.runtime.devices import Params
 
 Tensors = Mapping[str, np.ndarray]
 NAMES_SHOWN = 12

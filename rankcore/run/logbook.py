@@ -4,8 +4,9 @@ import json
 import time
 from typing import Any
 
-from rankcore import devices, files
-from rankcore.workdir import Workdir
+from rankcore.io import files
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import hosts
 
 Record = dict[str, Any]
 
@@ -44,14 +45,14 @@ class _Board:
 
 
 class Logbook:
-    """The log of one phase from step `done` on. Lines of steps that will run again are removed."""
+    """The log of one phase after step `done`. Lines of steps that will run again are removed."""
 
     def __init__(self, workdir: Workdir, phase: int, done: int) -> None:
         self._workdir, self._phase = workdir, phase
         self._records = [r for r in read(workdir) if (r["phase"], r["step"]) <= (phase, done)]
         rewrite(workdir, self._records)
         self._board = (
-            _Board(workdir / f"tensorboard/phase{phase}", done) if devices.is_lead() else None
+            _Board(workdir / f"tensorboard/phase{phase}", done) if hosts.is_lead() else None
         )
 
     @property
@@ -65,6 +66,6 @@ class Logbook:
             self._board.add(step, values)
         if not files.is_local(self._workdir.path):
             rewrite(self._workdir, self._records)  # A bucket cannot append.
-        elif devices.is_lead():
+        elif hosts.is_lead():
             with open(self._workdir / "log.jsonl", "a") as file:
                 file.write(json.dumps(record) + "\n")

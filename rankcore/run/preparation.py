@@ -1,14 +1,14 @@
 """The start of every run: check all that can be wrong, then bind the workdir and store the data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from rankcore import backbone as backbones
-from rankcore import store
-from rankcore.backbone import Backbone
 from rankcore.config import RunConfig
 from rankcore.errors import UserError
-from rankcore.workdir import Workdir
+from rankcore.io import records
+from rankcore.run.workdir import Workdir
+from rankcore.text import backbone as backbones
+from rankcore.text.backbone import Backbone
 
 T = TypeVar("T")
 STAGE = "prepared"
@@ -22,7 +22,7 @@ def prepare(
     *,
     key: Any,
     backbone: str,
-    architectures: Sequence[str],
+    architectures: Collection[str],
     read: Callable[[], T],
     check: Callable[[T], None],
     tokenize: Callable[[T, Backbone], T],
@@ -37,16 +37,16 @@ def prepare(
                 f"{workdir.path} holds an imported model. Use --mode=evaluate or predict."
             )
         workdir.check_same(config, fingerprint)
-        if store.holds(workdir / STAGE):
+        if records.holds(workdir / STAGE):
             workdir.offer(STAGE, [fingerprint, backbone, key])
-            return store.load(workdir / STAGE, kind)
+            return records.load(workdir / STAGE, kind)
     donor = workdir.donor(STAGE, [fingerprint, backbone, key])
-    data = store.load(donor, kind) if donor else read()
+    data = records.load(donor, kind) if donor else read()
     check(data)
     pretrained = backbones.fetch(backbone, architectures)
     backbones.weights_folder(backbone)
     data = data if donor else tokenize(data, pretrained)
     workdir.start(config, fingerprint, pretrained)
-    store.save(workdir / STAGE, data)
+    records.save(workdir / STAGE, data)
     workdir.offer(STAGE, [fingerprint, backbone, key])
-    return store.load(workdir / STAGE, kind)
+    return records.load(workdir / STAGE, kind)

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import filelock
 
 from rankcore import config as configs
-from rankcore import devices, files, store, tensor_files
-from rankcore.backbone import Backbone
 from rankcore.errors import UserError
+from rankcore.io import files, records, tensor_files
+from rankcore.runtime import devices, hosts
+from rankcore.text.backbone import Backbone
 
 C = TypeVar("C", bound=configs.RunConfig)
 
@@ -39,7 +40,7 @@ class Workdir:
     def locked(self) -> Iterator[None]:
         """Refuses a second writer. The system frees the lock when its holder dies."""
         with contextlib.ExitStack() as stack:
-            if devices.is_lead() and files.is_local(self.path):
+            if hosts.is_lead() and files.is_local(self.path):
                 try:
                     self.path.mkdir(parents=True, exist_ok=True)
                     stack.enter_context(filelock.FileLock(self / ".lock", timeout=0))
@@ -109,7 +110,7 @@ class Workdir:
 
     def start(self, config: configs.RunConfig, data: Mapping[str, str], backbone: Backbone) -> None:
         """Binds the folder to an experiment. Called once its settings have passed every check."""
-        store.save(self / "backbone", backbone)
+        records.save(self / "backbone", backbone)
         record = {
             "format_version": FORMAT_VERSION,
             "model": config.family,
@@ -121,7 +122,7 @@ class Workdir:
 
     @functools.cached_property
     def backbone(self) -> Backbone:
-        return store.load(self / "backbone", Backbone)
+        return records.load(self / "backbone", Backbone)
 
     def save_weights(self, name: str, params: devices.Params) -> None:
         tensor_files.save_params(self / f"weights/{name}.safetensors", params)
@@ -145,7 +146,7 @@ class Workdir:
         if pointer is None or not files.exists(pointer):
             return None
         folder = pointer.parent.parent / pointer.read_text() / stage
-        return folder if store.holds(folder) else None
+        return folder if records.holds(folder) else None
 
     def offer(self, stage: str, key: Any) -> None:
         if pointer := self._pointer(stage, key):
@@ -154,8 +155,8 @@ class Workdir:
     @contextlib.contextmanager
     def shared(self, stage: str, key: Any) -> Iterator[files.Path]:
         """The folder of a stage whose result depends on `key` alone, filled by a donor if any."""
-        if not store.holds(self / stage) and (donor := self.donor(stage, key)):
-            for path in sorted(donor.iterdir(), key=lambda p: (p.name == store.MANIFEST, p.name)):
+        if not records.holds(self / stage) and (donor := self.donor(stage, key)):
+            for path in sorted(donor.iterdir(), key=lambda p: (p.name == records.MANIFEST, p.name)):
                 with path.open("rb") as source, files.writing(self / stage / path.name) as copy:
                     shutil.copyfileobj(source, copy)
         yield self / stage

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from rankcore.runtime import hosts
 
 T = TypeVar("T")
 Params = dict[str, Any]
@@ -36,36 +37,13 @@ def remat_options(remat: bool) -> dict[str, str | bool] | None:
     return {"xla_disable_hlo_passes": "cse_barrier_expander"} if remat and on_cpu() else None
 
 
-def many_hosts() -> bool:
-    return jax.distributed.is_initialized() and jax.process_count() > 1
-
-
-def is_lead() -> bool:
-    """Whether this is the one process that writes and prints."""
-    return not many_hosts() or jax.process_index() == 0
-
-
-def agree(value: T) -> T:
-    """The lead's bool or int, on every host. Also a barrier."""
-    if not many_hosts():
-        return value
-    return multihost_utils.process_allgather(np.asarray(value))[0].item()
-
-
-def highest(value: int) -> int:
-    """The largest of the hosts' values."""
-    if not many_hosts():
-        return value
-    return int(multihost_utils.process_allgather(np.asarray(value)).max())
-
-
 def sharding(*axes: str | None) -> NamedSharding:
     mesh = Mesh(np.array(jax.devices()), ("data",), (AxisType.Auto,))
     return NamedSharding(mesh, PartitionSpec(*axes))
 
 
 def _place(array: Any, target: NamedSharding) -> jax.Array:
-    if many_hosts():
+    if hosts.many():
         array = np.asarray(array)
         return jax.make_array_from_callback(array.shape, target, array.__getitem__)
     return jax.device_put(array, target)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from rankcore import devices
+from rankcore.runtime import hosts
 
 T = TypeVar("T")
 QUIET_SECONDS = 3
@@ -15,14 +15,14 @@ SECONDS_BETWEEN_LINES = 30
 
 
 def say(message: str) -> None:
-    if devices.is_lead():
+    if hosts.is_lead():
         tqdm.write(message, file=sys.stderr)
 
 
 def track(steps: Sequence[T], title: str, done: int = 0) -> Iterator[T]:
     """Yields `steps`, which follow `done` earlier ones. Short stages stay silent."""
     total = done + len(steps)
-    if sys.stderr.isatty() and devices.is_lead():
+    if sys.stderr.isatty() and hosts.is_lead():
         yield from tqdm(steps, title, total, leave=False, initial=done, delay=1)
         return
     due = time.monotonic() + QUIET_SECONDS

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from rankcore import tables
-from rankcore.ragged import Ragged
+from rankcore.data import tables
+from rankcore.data.ragged import Ragged
 
 
 @functools.cache

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankcore import devices, packing
+from rankcore.runtime import devices
+from rankcore.text import packing
 
 CHUNK_ROWS = 16384  # Per device. With QUERY_BLOCKS[-1] queries, its scores take 64 MB.
 QUERY_BLOCKS = (1, 16, 128, 1024)

@@ -4,15 +4,17 @@ import dataclasses
 import functools
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rankcore import files, layers, tensor_files, tokens
 from rankcore.errors import UserError
+from rankcore.io import files, tensor_files
+from rankcore.text import tokens
 
 SMALL_FILES = ["*.json", "vocab.txt", "merges.txt", "*.model"]
+ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
 POOLINGS = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tokens"}
 
 
@@ -51,11 +53,11 @@ def _folder(name: str, patterns: Sequence[str]) -> files.Path:
         ) from None
 
 
-def check_architecture(config: Mapping[str, Any], name: str, supported: Sequence[str]) -> None:
+def check_architecture(config: Mapping[str, Any], name: str, supported: Collection[str]) -> None:
     activation = config.get("hidden_act") or config.get("activation_function", "gelu")
     for feature, value, known in [
         ("architecture", config.get("model_type"), supported),
-        ("activation", activation, layers.ACTIVATIONS),
+        ("activation", activation, ACTIVATIONS),
         ("position encoding", config.get("position_embedding_type", "absolute"), ["absolute"]),
     ]:
         if value not in known:
@@ -85,7 +87,7 @@ def _sentence_head(folder: files.Path, name: str) -> tuple[str | None, bool]:
     return pooling, "Normalize" in modules
 
 
-def fetch(name: str, supported: Sequence[str]) -> Backbone:
+def fetch(name: str, supported: Collection[str]) -> Backbone:
     folder = _folder(name, SMALL_FILES)
     if not (folder / "config.json").exists():
         raise UserError(f"The backbone {name} has no config.json. Pass a Hugging Face model.")

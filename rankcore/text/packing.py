@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankcore import devices
+from rankcore.runtime import devices
 
 MIN_WIDTH = 64
 TOKENS_PER_SLOT = 8

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import tokenizers
 
-from rankcore import progress
-from rankcore.ragged import Ragged
+from rankcore.data.ragged import Ragged
+from rankcore.runtime import progress
 
 BLOCK = 16384
 CHARACTERS_PER_TOKEN = 64  # More than real text has, so cutting there loses no kept token.

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rankcore import optimizer, progress, steps, weight_maps
 from rankcore.config import TrainConfig
-from rankcore.devices import Params
+from rankcore.nn import weight_maps
+from rankcore.runtime import progress
+from rankcore.runtime.devices import Params
+from rankcore.train import optimizer, steps
 
 TOLERANCE, CURVE_TOLERANCE, CHANGE_TOLERANCE = 1e-4, 1e-3, 1e-2
 CURVE_STEPS, COMPARED_STEP = 20, 5
@@ -76,7 +78,7 @@ def twin_optimizer(twin: torch.nn.Module, config: TrainConfig, total: int) -> Ca
         groups, config.learning_rate, (optimizer.BETA1, config.beta2), config.epsilon, fused=True
     )
     schedule = transformers.get_scheduler(
-        config.schedule, adam, optimizer.warmup_steps(config, total), total
+        config.schedule, adam, optimizer.span(config, total).warmup, total
     )
 
     def step() -> None:

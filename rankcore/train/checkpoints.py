@@ -5,8 +5,10 @@ from typing import Any
 import jax
 import orbax.checkpoint as ocp
 
-from rankcore import devices, files, optimizer, progress
 from rankcore.errors import RunError
+from rankcore.io import files
+from rankcore.runtime import devices, hosts, progress
+from rankcore.train import optimizer
 
 KEPT = 2
 
@@ -63,11 +65,11 @@ class Checkpoints:
             f"The checkpoint of step {step} is damaged ({cause}) and moves to {aside}. "
             "Falling back to what came before it."
         )
-        devices.agree(True)
+        hosts.agree(True)
         files.remove(aside)
-        if devices.is_lead():
+        if hosts.is_lead():
             (self._folder / str(step)).rename(aside)
-        devices.agree(True)
+        hosts.agree(True)
         self._manager.reload()
 
     def close(self) -> None:

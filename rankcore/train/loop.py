@@ -3,17 +3,22 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
-from rankcore import devices, files, logbook, optimizer, progress, signals, steps, store
 from rankcore.config import TrainConfig
-from rankcore.devices import Params
 from rankcore.errors import RunError
-from rankcore.workdir import Workdir
+from rankcore.io import files, records
+from rankcore.run import logbook
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import hosts, interrupts, progress
+from rankcore.runtime.devices import Params
+from rankcore.train import budgets, optimizer, steps
 
 STEPS_BETWEEN_POLLS = 10  # On many hosts, asking the others about signals costs a round trip.
 PROFILED_STEPS = range(3, 8)  # After compilation.
@@ -29,6 +34,8 @@ class Objective:
     steps_per_epoch: int
     forward_flops: float
     validate: Callable[[Params], float] | None  # Higher is better.
+    constants: tuple[Any, ...] = ()  # Further arguments of the loss, such as frozen weights.
+    groups: optimizer.Groups = optimizer.USUAL_GROUPS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,23 +53,68 @@ class Summary:
 
 
 class _Phase:
-    def __init__(self, workdir: Workdir, number: int, config: TrainConfig, objective: Objective):
-        from rankcore.checkpoints import Checkpoints  # Orbax takes seconds to import.
-
-        self.workdir, self.number, self.config, self.objective = workdir, number, config, objective
-        self.checkpoints = Checkpoints(workdir / f"checkpoints/phase{number}")
-        if restored := self.checkpoints.restore(objective.initial):
-            self.step, self.state, notes = restored
-            self.steps = notes["steps"]
-            progress.say(f"Resuming phase {number} after step {self.step} of {self.steps}.")
-        else:
-            self.step, self.state = 0, steps.fresh_state(objective.initial)
-            self.steps = steps.budget(config, objective.steps_per_epoch, objective.forward_flops)
-            progress.say(f"Phase {number}: {self.steps:,} steps of {config.batch_size} examples.")
-            notes = {"validations": []}
-        self.validations: list[tuple[int, float]] = notes["validations"]
-        self.log = logbook.Logbook(workdir, number, self.step)
+    def __init__(
+        self, workdir: Workdir, number: int, title: str, config: TrainConfig, objective: Objective
+    ):
+        self.workdir, self.number, self.title = workdir, number, title
+        self.config, self.objective = config, objective
+        self.folder = workdir / f"checkpoints/phase{number}"
+        self.stepper = steps.Stepper(
+            objective.loss, config, 1, objective.constants, objective.groups
+        )
         self.unread: list[tuple[int, jax.Array, jax.Array]] = []
+        self.validations: list[tuple[int, float]] = []
+        self.closing = contextlib.ExitStack()
+
+    @functools.cached_property
+    def checkpoints(self) -> Any:
+        from rankcore.train.checkpoints import Checkpoints  # Orbax takes seconds to import.
+
+        return self.closing.enter_context(contextlib.closing(Checkpoints(self.folder)))
+
+    def budget(self, validation_seconds: float) -> int:
+        """Stored, since a measured one would come out otherwise when the phase starts again."""
+        objective, path = self.objective, self.workdir / f"budgets/phase{self.number}.json"
+        if files.exists(path):
+            return files.read_json(path)["steps"]
+        states: list[optimizer.State] = []
+
+        def trial(step: int) -> None:
+            state = states.pop() if states else steps.fresh_state(objective.initial)
+            states.append(jax.block_until_ready(self.stepper(state, objective.batch(step))[0]))
+
+        count = budgets.steps(
+            self.config,
+            objective.steps_per_epoch,
+            objective.forward_flops,
+            trial,
+            validation_seconds,
+        )
+        files.write_json(path, {"steps": count})
+        return count
+
+    def begin(self) -> None:
+        objective = self.objective
+        self.step, self.state = 0, steps.fresh_state(objective.initial)
+        self.log = logbook.Logbook(self.workdir, self.number, -1)
+        start = time.perf_counter()
+        if objective.validate and self.config.validations:
+            self.validations.append((0, objective.validate(self.state.params)))
+        self.steps = self.budget(time.perf_counter() - start)
+        progress.say(f"{self.title}: {self.steps:,} steps of {self.config.batch_size} examples.")
+        for _, score in self.validations:
+            loss, _ = self.stepper.accumulate(self.state.params, objective.batch(0))
+            self.log.add(0, {"loss": float(loss), "validation": score})
+            self.announce(score)
+
+    def resume(self) -> bool:
+        restored = files.exists(self.folder) and self.checkpoints.restore(self.objective.initial)
+        if restored:
+            self.step, self.state, notes = restored
+            self.steps, self.validations = notes["steps"], notes["validations"]
+            self.log = logbook.Logbook(self.workdir, self.number, self.step)
+            progress.say(f"{self.title} resumes after step {self.step} of {self.steps}.")
+        return bool(restored)
 
     def due(self, step: int, every: int) -> bool:
         return step % every == 0 or step == self.steps
@@ -75,14 +127,16 @@ class _Phase:
             if not all(map(math.isfinite, values.values())):
                 raise RunError(
                     f"The loss or its gradient is not finite at step {step} "
-                    f"of phase {self.number}. "
+                    f"of {self.title.lower()}. "
                     "Earlier checkpoints are kept. Try --config.precision=float32, or a lower "
                     "--config.train.learning_rate in a new workdir."
                 )
             if validation is not None and not self.unread:
                 values["validation"] = validation
             if step == 1 or "validation" in values or self.due(step, self.config.log_every):
-                rate = optimizer.learning_rate(self.config, self.steps, step - 1)
+                rate = optimizer.learning_rate(
+                    self.config, optimizer.span(self.config, self.steps), step - 1
+                )
                 self.log.add(step, values | {"learning_rate": float(rate)})
 
     def best(self) -> tuple[int, float | None]:
@@ -94,8 +148,12 @@ class _Phase:
         sound = math.isfinite(self.unread[0][1]) and math.isfinite(self.unread[0][2])
         score = score_of(self.state.params) if sound else math.nan
         self.read_losses(validation=score)
-        progress.say(f"Phase {self.number}, step {self.step}: validation {score:.4f}")
         self.validations.append((self.step, score))
+        self.announce(score)
+
+    def announce(self, score: float) -> None:
+        """Says the score, and keeps the weights if they are the best so far."""
+        progress.say(f"{self.title}, step {self.step}: validation {score:.4f}")
         if self.best()[0] == self.step < self.steps:
             self.workdir.save_weights(f"phase{self.number}/best", self.state.params)
 
@@ -106,20 +164,23 @@ class _Phase:
 
     def run(self) -> None:
         objective, config = self.objective, self.config
-        stepper = steps.Stepper(objective.loss, config, self.steps)
-        title, profiled = f"Training phase {self.number}", self.step + PROFILED_STEPS.start
-        validate_every = config.validate_every or objective.steps_per_epoch
+        if not self.resume():
+            self.begin()
+        self.stepper.steps = self.steps
+        profiled = self.step + PROFILED_STEPS.start
+        evenly = config.validations and math.ceil(self.steps / config.validations)
+        validate_every = config.validate_every or evenly or objective.steps_per_epoch
         with (
             concurrent.futures.ThreadPoolExecutor(1) as pool,
-            signals.deferred() as received,
+            interrupts.deferred() as received,
             contextlib.ExitStack() as trace,
         ):
             upcoming = pool.submit(objective.batch, self.step)
-            for step in progress.track(range(self.step + 1, self.steps + 1), title, self.step):
+            for step in progress.track(range(self.step + 1, self.steps + 1), self.title, self.step):
                 if config.profile and step == profiled:
                     trace.enter_context(jax.profiler.trace(self.workdir / "tensorboard"))
                 pieces, upcoming = upcoming.result(), pool.submit(objective.batch, step)
-                self.state, loss, norm = stepper(self.state, pieces)
+                self.state, loss, norm = self.stepper(self.state, pieces)
                 self.step = step
                 self.unread.append((step, loss, norm))
                 self.read_losses(leave=1)
@@ -127,13 +188,13 @@ class _Phase:
                     trace.close()
                 if objective.validate and self.due(step, validate_every):
                     self.validate(objective.validate)
-                polled = not devices.many_hosts() or step % STEPS_BETWEEN_POLLS == 0
-                number = devices.highest(max(received, default=0)) if polled else 0
+                polled = not hosts.many() or step % STEPS_BETWEEN_POLLS == 0
+                number = hosts.highest(max(received, default=0)) if polled else 0
                 if number or (step % config.checkpoint_every == 0 and step < self.steps):
                     self.save()
                 if number:
-                    progress.say(f"Saved step {step} of phase {self.number}.")
-                    signals.stop(number)
+                    progress.say(f"Saved step {step} of {self.title.lower()}.")
+                    interrupts.stop(number)
             self.finish()
 
     def finish(self) -> None:
@@ -142,25 +203,30 @@ class _Phase:
         best_step, best = self.best()
         scores = {"best": best, "last": self.validations[-1][1] if self.validations else None}
         summary = Summary(self.number, self.steps, best_step, scores, self.log.phase_records)
-        store.save(self.workdir / f"weights/phase{self.number}", summary)
+        records.save(self.workdir / f"weights/phase{self.number}", summary)
 
 
 def train(
-    workdir: Workdir, number: int, config: TrainConfig, objective: Callable[[], Objective], key: Any
+    workdir: Workdir,
+    number: int,
+    config: TrainConfig,
+    objective: Callable[[], Objective],
+    key: Any,
+    title: str = "",
 ) -> str:
     """Runs or resumes a phase, unless it is finished, and names the weights that go on.
 
     `key` is all that its result depends on.
     """
     with workdir.shared(f"weights/phase{number}", key) as folder:
-        if not store.holds(folder):
-            phase = _Phase(workdir, number, config, objective())
-            with contextlib.closing(phase.checkpoints):
+        if not records.holds(folder):
+            phase = _Phase(workdir, number, title or f"Phase {number}", config, objective())
+            with phase.closing:
                 phase.run()
     files.remove(workdir / f"checkpoints/phase{number}")
-    summary = store.load(folder, Summary)
+    summary = records.load(folder, Summary)
     logged = logbook.read(workdir)
     trained_by_another_row = all(record["phase"] != number for record in logged)
-    if devices.agree(trained_by_another_row):
+    if hosts.agree(trained_by_another_row):
         logbook.rewrite(workdir, logged + summary.log)
     return summary.weights(config.keep)

@@ -1,42 +1,50 @@
-"""The compiled parts of a training step, and how many steps a phase gets."""
+"""The compiled parts of a training step."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from rankcore import devices, optimizer
 from rankcore.config import TrainConfig
-from rankcore.devices import Params
 from rankcore.errors import UserError
+from rankcore.runtime import devices
+from rankcore.runtime.devices import Params
+from rankcore.train import optimizer
 
-Loss = Callable[[Params, Any], jax.Array]
-
-# What two cores sustain in training. A constant, so that a budget gives the same steps anywhere.
-CPU_FLOPS = 60e9
+Loss = Callable[..., jax.Array]  # Of the parameters, a piece of a batch, and any constants.
 
 
 class Stepper:
     """One optimiser step from a batch's pieces, whose losses add up to the batch's."""
 
-    def __init__(self, loss: Loss, config: TrainConfig, steps: int) -> None:
+    def __init__(
+        self,
+        loss: Loss,
+        config: TrainConfig,
+        steps: int,
+        constants: tuple[Any, ...] = (),
+        groups: optimizer.Groups = optimizer.USUAL_GROUPS,
+    ) -> None:
+        self.steps, self._config, self._constants = steps, config, devices.replicate(constants)
         self.gradient = devices.jit(
             jax.value_and_grad(loss), compiler_options=devices.remat_options(config.remat)
         )
-        self.update = devices.jit(
-            functools.partial(optimizer.update, config, steps), donate_argnums=0
-        )
+        update = functools.partial(optimizer.update, config, groups=groups)
+        self._update = devices.jit(update, donate_argnums=1)
         self._add = devices.jit(functools.partial(jax.tree.map, jnp.add), donate_argnums=0)
 
     def accumulate(self, params: Params, pieces: Sequence[Any]) -> tuple[jax.Array, Params]:
-        total = self.gradient(params, devices.shard(pieces[0]))
+        total = self.gradient(params, devices.shard(pieces[0]), *self._constants)
         for piece in pieces[1:]:
             jax.block_until_ready(total)  # Or each queued piece would hold a gradient's memory.
-            total = self._add(total, self.gradient(params, devices.shard(piece)))
+            total = self._add(total, self.gradient(params, devices.shard(piece), *self._constants))
         return total
+
+    def update(self, state: optimizer.State, grads: Params) -> tuple[optimizer.State, jax.Array]:
+        # The span is an argument, so that a budget can be settled after the step is compiled.
+        return self._update(optimizer.span(self._config, self.steps), state, grads)
 
     def __call__(
         self, state: optimizer.State, pieces: Sequence[Any]
@@ -69,13 +77,3 @@ def check_batch(config: TrainConfig, examples: int, section: str = "train") -> N
             f"{section}.batch_size {config.batch_size} is not divisible among {devices.count()} "
             f"devices. Set --config.{section}.batch_size to a multiple of {devices.count()}."
         )
-
-
-def budget(config: TrainConfig, steps_per_epoch: int, forward_flops: float) -> int:
-    """A phase's steps. `forward_flops` is the cost of a typical batch's forward pass."""
-    if config.max_steps is not None:
-        return config.max_steps
-    steps = config.epochs * steps_per_epoch
-    if config.cpu_minutes is not None and devices.on_cpu():
-        steps = min(steps, math.ceil(config.cpu_minutes * 60 * CPU_FLOPS / (3 * forward_flops)))
-    return max(steps, 1)

@@ -1,12 +1,12 @@
 """The demo shop's texts, and the answers that close a demo run."""
 
-from rankcore import shop, sources
 from rankcore.config import DataConfig, RunConfig
-from rankcore.workdir import Workdir
+from rankcore.data import schema, sources
+from rankcore.run.workdir import Workdir
 from uia_jax.config import UiaConfig
-from uia_jax.ranker import UiaRanker
+from uia_jax.serve.ranker import UiaRanker
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.predictor import UnitrecRanker
+from unitrec_jax.serve.predictor import UnitrecRanker
 
 QUERY, ITEM = "something to sleep in outdoors", "espresso-1"
 HISTORY = ("tent-1", "sleeping-bag-2")
@@ -15,7 +15,7 @@ CANDIDATES = ("grinder-1", "camp-stove-1", "mouse-2", "leash-1")
 
 def texts() -> dict[str, str]:
     data = DataConfig(path=sources.DEMO)
-    items = shop.read_items(sources.open_source(data, shop.TABLES), data, sources.Dropped())
+    items = schema.read_items(sources.open_source(data, schema.TABLES), data, sources.Dropped())
     return dict(zip(items.ids.to_pylist(), items.texts.to_pylist(), strict=True))
 
 

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 from rankcore import config as configs
-from rankcore import files, progress, tensor_files
 from rankcore.config import RunConfig
 from rankcore.errors import UserError
-from rankcore.workdir import Workdir
-from rankjax import demo, pipeline, prediction, reporting, settings, study
+from rankcore.family import Predictor
+from rankcore.io import files, tensor_files
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
+from rankjax import reporting, rerank, settings, study
+from rankjax.cli import demo, prediction
+from rankjax.cli.flags import Command
 from rankjax.families import FAMILIES
-from rankjax.flags import Command
 from uia_jax.config import UiaConfig
 from unitrec_jax.config import UnitrecConfig
 
@@ -57,12 +60,12 @@ def _output(command: Command, folder: bool) -> None:
         raise UserError(f"Cannot write to {path}. Pass another --output.")
 
 
-def _reranking(command: Command, config: RunConfig) -> tuple[UiaConfig, pipeline.Reranker]:
+def _reranking(command: Command, config: RunConfig) -> tuple[UiaConfig, rerank.Reranker]:
     workdir = Workdir(str(command.reranker))
     second = settings.stored(workdir, {"precision": config.precision})
     if not isinstance(config, UiaConfig) or not isinstance(second, UnitrecConfig):
         raise UserError("--workdir must hold the UIA model, and --reranker the UniTRec one.")
-    return config, pipeline.Reranker(workdir, second, command.rerank_depth)
+    return config, rerank.Reranker(workdir, second, command.rerank_depth)
 
 
 def _close(config: RunConfig, workdir: Workdir, found: Any, label: str | None = None) -> None:
@@ -77,7 +80,7 @@ def run(command: Command) -> bool:
             workdir.config(FAMILIES[workdir.record["model"]].config), command.overrides
         )
     with workdir.locked():
-        _close(config, workdir, FAMILIES[config.family].jobs.run(config, workdir))
+        _close(config, workdir, FAMILIES[config.family].run(config, workdir))
     if answers := demo.answers(config, workdir):
         reporting.show(answers)
     return True
@@ -87,18 +90,18 @@ def evaluate(command: Command) -> bool:
     # A reranker is slow, and its report replaces nothing of the run's, so a sample may do.
     free = ["evaluation.max_requests"] if command.reranker else []
     config, workdir = _opened(command, *free)
-    jobs = FAMILIES[config.family].jobs
+    family = FAMILIES[config.family]
     if "data.path" in command.overrides and not workdir.imported:
-        workdir.check_same(config, jobs.fingerprint(config))
+        workdir.check_same(config, family.fingerprint(config))
     with workdir.locked():
         if command.reranker:
             _output(command, folder=True)
             first, reranker = _reranking(command, config)
             output = Workdir(command.output or workdir / "reranked")
-            found = pipeline.evaluate(first, workdir, reranker, output)
+            found = rerank.evaluate(first, workdir, reranker, output)
             _close(config, output, found, "UIA + UniTRec")
         else:
-            _close(config, workdir, jobs.evaluate(config, workdir))
+            _close(config, workdir, family.evaluate(config, workdir))
     return True
 
 
@@ -106,9 +109,10 @@ def predict(command: Command) -> bool:
     config, workdir = _opened(command)
     _output(command, folder=False)
     values = prediction.read(command.input)
+    predictor: Predictor
     if command.reranker:
         first, reranker = _reranking(command, config)
-        predictor = pipeline.Predictor(first, workdir, reranker)
+        predictor = rerank.Predictor(first, workdir, reranker)
     else:
         predictor = FAMILIES[config.family].predictor(config, workdir)
     prediction.answer(predictor, values, command.output)
@@ -136,7 +140,7 @@ def import_checkpoint(command: Command) -> bool:
     workdir = _workdir(command)
     with workdir.locked():
         workdir.check_unused()
-        FAMILIES[family].interchange.import_checkpoint(config, folder, workdir)
+        FAMILIES[family].import_checkpoint(config, folder, workdir)
     progress.say(f"Imported into {workdir.path}")
     return True
 
@@ -146,7 +150,7 @@ def export(command: Command) -> bool:
     config, workdir = _opened(command)
     _output(command, folder=True)
     tensor_files.require_torch("--mode=export")
-    FAMILIES[config.family].interchange.export(config, workdir, folder)
+    FAMILIES[config.family].export(config, workdir, folder)
     progress.say(f"Exported to {folder}")
     return True
 
@@ -180,13 +184,11 @@ def _parity_texts(path: str | None) -> list[str]:
 
 def parity(command: Command) -> bool:
     tensor_files.require_torch("--mode=parity")
-    from rankcore.parity import report
+    from rankcore.torch.parity import report
 
     on_workdir = command.workdir and (not command.config or _workdir(command).started)
     config, workdir = _opened(command) if on_workdir else (_config(command), None)
-    return report(
-        FAMILIES[config.family].parity().subject(config, workdir, _parity_texts(command.input))
-    )
+    return report(FAMILIES[config.family].parity(config, workdir, _parity_texts(command.input)))
 
 
 def run_study(command: Command) -> bool:

@@ -7,8 +7,11 @@ import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
-from rankcore import devices, files, progress, reading
+from rankcore.data import streams
 from rankcore.errors import UserError
+from rankcore.family import Predictor
+from rankcore.io import files
+from rankcore.runtime import hosts, progress
 
 STANDARD_STREAM = (None, "-")
 BLOCK = 256
@@ -17,8 +20,8 @@ BLOCK = 256
 def lines(path: str | None) -> Iterator[str]:
     remedy = "Save it as UTF-8."
     if path is None or path == "-":
-        return reading.decode(sys.stdin.buffer, "standard input", "utf-8", remedy)
-    return reading.lines(files.resolve(path), "utf-8", remedy=remedy)
+        return streams.decode(sys.stdin.buffer, "standard input", "utf-8", remedy)
+    return streams.lines(files.resolve(path), "utf-8", remedy=remedy)
 
 
 def read(path: str | None) -> list[tuple[str, Any]]:
@@ -28,7 +31,7 @@ def read(path: str | None) -> list[tuple[str, Any]]:
     name = "standard input" if path in STANDARD_STREAM else str(path)
     return [
         (f"{name}, line {number}", value)
-        for number, value in reading.json_values(lines(path), name)
+        for number, value in streams.json_values(lines(path), name)
     ]
 
 
@@ -44,7 +47,7 @@ def _opened(path: str | None) -> Iterator[IO[bytes]]:
             yield file
 
 
-def answer(predictor: Any, values: list[tuple[str, Any]], output: str | None) -> None:
+def answer(predictor: Predictor, values: list[tuple[str, Any]], output: str | None) -> None:
     parsed = []
     for place, value in values:
         try:
@@ -54,7 +57,7 @@ def answer(predictor: Any, values: list[tuple[str, Any]], output: str | None) ->
     with _opened(output) as file:
         for block in progress.blocks(len(parsed), BLOCK, "Predicting"):
             answers = predictor.answer(parsed[block])
-            if devices.is_lead():
+            if hosts.is_lead():
                 file.write(
                     "".join(json.dumps(a, ensure_ascii=False) + "\n" for a in answers).encode()
                 )

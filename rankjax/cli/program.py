@@ -8,9 +8,9 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from rankcore import allocator, signals
 from rankcore.errors import RunError, Terminated, UserError
-from rankjax import flags
+from rankcore.runtime import allocator, interrupts
+from rankjax.cli import flags
 
 QUIET_LIBRARIES = {
     "TRANSFORMERS_VERBOSITY": "error",
@@ -29,8 +29,9 @@ OUT_OF_MEMORY = (
 def _execute(command: flags.Command) -> bool:
     import jax
 
-    from rankcore import cluster, download
-    from rankjax import modes
+    from rankcore.data import download
+    from rankcore.runtime import cluster
+    from rankjax.cli import modes
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(download.cache_folder() / "xla"))
@@ -38,7 +39,7 @@ def _execute(command: flags.Command) -> bool:
         cluster.join(
             command.coordinator, command.num_processes, command.process_id, command.join_timeout
         )
-    with signals.handled(signals.stop):  # After joining, which installs a handler of its own.
+    with interrupts.handled(interrupts.stop):  # After joining, which installs a handler of its own.
         try:
             return modes.MODES[command.mode](command)
         except (jax.errors.JaxRuntimeError, ValueError) as error:

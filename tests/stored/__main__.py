@@ -5,7 +5,7 @@ import pathlib
 import shutil
 import tempfile
 
-from rankcore.workdir import FORMAT_VERSION
+from rankcore.run.workdir import FORMAT_VERSION
 from tests import helpers, tiny
 
 HISTORY = [{"task": "search", "request": "tent", "item_id": "tent-1"}]

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rankcore import download, shop, sources, tables
+from rankcore.data import download, schema, sources, tables
+from rankcore.data.schema import COMPLEMENT, SEARCH, SIMILAR
+from rankcore.data.sources import Dropped, Source
 from rankcore.errors import UserError, unknown
-from rankcore.names import COMPLEMENT, SEARCH, SIMILAR
-from rankcore.sources import Dropped, Source
 from uia_jax.config import UiaData
 
 URL = "https://media.githubusercontent.com/media/amazon-science/esci-data/main/shopping_queries_dataset/"
@@ -50,15 +50,15 @@ def _in_locale(table: tables.Table, locale: str) -> tables.Table:
     return table.filter(keep)
 
 
-def read_items(source: Source, locale: str, dropped: Dropped) -> shop.Items:
+def read_items(source: Source, locale: str, dropped: Dropped) -> schema.Items:
     table = _in_locale(read_table(source, PRODUCTS), locale)
     untitled = pa.scalar("unknown", pa.large_string())
     titles = pc.if_else(table.blank("product_title"), untitled, table["product_title"])
     columns = {"item_id": table["product_id"], "text": titles}
-    return shop.distinct_items(dataclasses.replace(table, columns=columns), dropped)
+    return schema.distinct_items(dataclasses.replace(table, columns=columns), dropped)
 
 
-def _judgements(source: Source, locale: str, items: shop.Items, dropped: Dropped) -> tables.Table:
+def _judgements(source: Source, locale: str, items: schema.Items, dropped: Dropped) -> tables.Table:
     """Those of the official training set; the authors do not use the official test set."""
     table = _in_locale(read_table(source, EXAMPLES), locale)
     if "split" in table:
@@ -76,7 +76,7 @@ def _judgements(source: Source, locale: str, items: shop.Items, dropped: Dropped
 
 def read(
     source: Source, locale: str, dropped: Dropped
-) -> tuple[shop.Items, shop.Events, np.ndarray]:
+) -> tuple[schema.Items, schema.Events, np.ndarray]:
     """The items, the events, and the query that each event came from."""
     items = read_items(source, locale, dropped)
     table = _judgements(source, locale, items, dropped)
@@ -101,7 +101,7 @@ def read(
     order = [(name, "ascending") for name in ("task", "request", "item", "query")]
     pairs = pa.concat_tables([searches, joined]).sort_by(order)
     absent = np.full(len(pairs), -1, np.int32)
-    events = shop.Events(
+    events = schema.Events(
         **{name: pairs[name].to_numpy() for name in ("item", "task", "request")},
         user=absent,
         time=absent * np.nan,

@@ -1,14 +1,12 @@
 """A request as the ranker takes it, and the earlier events of the user who makes it."""
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rankcore.ragged import Ragged
-from uia_jax.dataset import Dataset
-from uia_jax.encoder import Encoder
+from rankcore.data.ragged import Ragged
+from uia_jax.data.dataset import Dataset
 
 UNKNOWN = -1
 
@@ -35,17 +33,6 @@ class Request(NamedTuple):
 def identity(request: Request | Past) -> tuple[int, bytes]:
     """All that a request's vector depends on."""
     return request.task, request.tokens.tobytes()
-
-
-def vectors(encoder: Encoder, requests: Sequence[Request | Past]) -> np.ndarray:
-    """[requests, D]. Equal requests are encoded once."""
-    keys = [identity(request) for request in requests]
-    distinct = dict(zip(keys, requests, strict=True))
-    encoded = encoder.requests(
-        [r.tokens for r in distinct.values()], [task for task, _ in distinct]
-    )
-    rows = {key: row for row, key in enumerate(distinct)}
-    return encoded[[rows[key] for key in keys]]
 
 
 class Timeline:

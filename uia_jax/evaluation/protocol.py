@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from rankcore import files, metrics, progress, results, trec
-from rankcore.names import SEARCH, SIMILAR, SPLITS, TASKS, TEST, TRAIN, VALID
-from rankcore.ragged import Ragged
-from rankcore.workdir import Workdir
-from uia_jax import blending
-from uia_jax.blending import Ranking
+from rankcore.data.ragged import Ragged
+from rankcore.data.schema import SEARCH, SIMILAR, SPLITS, TASKS, TEST, TRAIN, VALID
+from rankcore.data.splits import pair_codes
+from rankcore.evaluation import metrics, results, trec
+from rankcore.io import files
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
 from uia_jax.config import UiaConfig
-from uia_jax.dataset import Dataset, pair_codes
-from uia_jax.requests import UNKNOWN, Request, Timeline
-from uia_jax.retrieval import Retriever
+from uia_jax.data.dataset import Dataset
+from uia_jax.data.requests import UNKNOWN, Request, Timeline
+from uia_jax.rank import blending
+from uia_jax.rank.blending import Ranking
+from uia_jax.rank.retrieval import Retriever
 
 DEPTH = 100
 MEASURES: dict[str, metrics.Metric] = {

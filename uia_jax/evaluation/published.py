@@ -1,6 +1,6 @@
 """Published ESCI results: MRR@10, nDCG@10 and Recall@50 of search, similar and complement."""
 
-from rankcore.names import TASKS
+from rankcore.data.schema import TASKS
 
 SOURCE = (
     "Published figures: BM25, DPR and ANCE from Zeng et al. (SIGIR 2023); the other rows from the "

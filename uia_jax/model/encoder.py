@@ -1,15 +1,17 @@
 """Towers with their weights: token ids in, vectors out."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rankcore import devices, encoding, progress
-from rankcore.backbone import Backbone
-from rankcore.ragged import Ragged
+from rankcore import engines
+from rankcore.data.ragged import Ragged
+from rankcore.runtime import devices, progress
+from rankcore.text.backbone import Backbone
 from uia_jax.config import UiaConfig
-from uia_jax.towers import NO_LABEL, Framer, Towers
+from uia_jax.data.requests import Past, Request, identity
+from uia_jax.model.towers import NO_LABEL, Framer, Towers
 
 
 class Encoder:
@@ -17,6 +19,10 @@ class Encoder:
         """`params` are on the devices."""
         self.config, self.backbone, self.params = config, backbone, params
         self.towers = Towers.from_config(config, backbone)
+        self._engines = {
+            name: engines.start(config.engine, self.towers.spec, params[name], config.chunk_tokens)
+            for name in self.towers.names
+        }
         self._frame = Framer(backbone.tokenizer, config.model.task_label)
         # As many texts as a chunk has tokens, twice: enough that the last, partial chunk is cheap.
         self.block = 2 * devices.inference_tokens(config.chunk_tokens) * devices.count()
@@ -27,7 +33,7 @@ class Encoder:
         spec = self.towers.spec
         limit = min(limit, spec.max_tokens)
         texts = [self._frame(ids, task, limit) for ids, task in zip(tokens, tasks, strict=False)]
-        vectors = encoding.encode(spec, self.params[tower], texts, self.config.chunk_tokens)
+        vectors = self._engines[tower].encode(texts)
         if self.towers.cosine:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors
@@ -47,3 +53,14 @@ class Encoder:
             texts = (tokens[row] for row in rows[block])
             vectors[block] = self._encode("item", texts, itertools.repeat(NO_LABEL), limit)
         return vectors
+
+
+def request_vectors(encoder: Encoder, requests: Sequence[Request | Past]) -> np.ndarray:
+    """[requests, D]. Equal requests are encoded once."""
+    keys = [identity(request) for request in requests]
+    distinct = dict(zip(keys, requests, strict=True))
+    encoded = encoder.requests(
+        [r.tokens for r in distinct.values()], [task for task, _ in distinct]
+    )
+    rows = {key: row for row, key in enumerate(distinct)}
+    return encoded[[rows[key] for key in keys]]

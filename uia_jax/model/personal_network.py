@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankcore import bert, dropout, layers, weight_maps
-from rankcore.devices import Params
+from rankcore.nn import dropout, layers, weight_maps
+from rankcore.nn.encoders import bert
+from rankcore.runtime.devices import Params
 
 TASK_ROWS = np.array([2, 0, 1])  # The authors' embedding row of search, similar and complement.
 

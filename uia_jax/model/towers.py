@@ -11,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from rankcore import bert, devices, packing
-from rankcore.backbone import Backbone
-from rankcore.devices import Params
 from rankcore.errors import UserError
-from rankcore.tokens import Tokenizer
+from rankcore.nn import encoders
+from rankcore.runtime import devices
+from rankcore.runtime.devices import Params
+from rankcore.text import packing
+from rankcore.text.backbone import Backbone
+from rankcore.text.tokens import Tokenizer
 from uia_jax.config import UiaConfig
 
 LABELS = ("is_relevant_to", "is_similar_to", "is_complementary_to")
@@ -51,7 +53,7 @@ class Framer:
 class Towers:
     """Parameters are `{"item": ...}`, and `"request"` too unless the towers are shared."""
 
-    spec: bert.BertSpec
+    spec: encoders.Spec
     shared: bool
     cosine: bool
     scale: float  # Of the scores in the loss.
@@ -70,7 +72,7 @@ class Towers:
         own_cosine = backbone.normalizes or backbone.pooling is None
         cosine = own_cosine if model.similarity == "auto" else model.similarity == "cosine"
         dtype = devices.compute_dtype(config.precision)
-        spec = bert.BertSpec.from_config(backbone.config, pooling, dtype, model.dropout)
+        spec = encoders.spec_of(backbone.config, pooling, dtype, model.dropout)
         scale = model.cosine_scale if cosine else 1.0
         return cls(spec, model.shared_towers, cosine, scale, config.train.remat)
 
@@ -91,14 +93,14 @@ class Towers:
         self, params: Params, batch: Batch, train: bool = False, chunk_rows: int | None = None
     ) -> tuple[jax.Array, jax.Array]:
         """The vectors of a batch's requests [B, D] and items [2B, D]."""
-        model = bert.Bert(self.spec, self.remat)
+        model = self.spec.module(self.remat)
         vectors = jnp.concatenate(
             [
-                bert.embed(model, params[name], packed, train, chunk_rows)
+                encoders.embed(model, params[name], packed, train, chunk_rows)
                 for name, packed in zip(self.names, batch.texts, strict=True)
             ]
         )
-        vectors = bert.unit(vectors) if self.cosine else vectors
+        vectors = encoders.unit(vectors) if self.cosine else vectors
         return vectors[: len(batch.allowed)], vectors[len(batch.allowed) :]
 
     def loss(

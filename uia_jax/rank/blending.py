@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankcore import metrics
+from rankcore.evaluation import metrics
 
 DEPTH = 200  # Candidates that each signal proposes.
 STEPS = (0.25, 0.5, 1, 2, 4)  # Weights to try, in units of the spread of the towers' scores.

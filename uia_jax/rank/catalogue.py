@@ -6,26 +6,29 @@ from collections.abc import Collection
 
 import numpy as np
 
-from rankcore import files, search, shop, store, tables
-from rankcore.bm25 import Bm25
+from rankcore.data import schema, tables
+from rankcore.data.schema import TRAIN
+from rankcore.data.splits import pair_codes
 from rankcore.errors import UserError
-from rankcore.names import TRAIN
-from rankcore.workdir import Workdir
-from uia_jax.dataset import Dataset, pair_codes
-from uia_jax.encoder import Encoder
+from rankcore.io import files, records
+from rankcore.run.workdir import Workdir
+from rankcore.signals import dense
+from rankcore.signals.bm25 import Bm25
+from uia_jax.data.dataset import Dataset
+from uia_jax.model.encoder import Encoder
 
 
 @dataclasses.dataclass(frozen=True)
 class Catalogue:
-    items: shop.Items
+    items: schema.Items
     vectors: np.ndarray
     bm25: Bm25
     popularity: np.ndarray  # From 0 to 1.
     origin: np.ndarray  # Each item's row when the model was trained, or -1.
 
     @functools.cached_property
-    def index(self) -> search.ExactIndex:
-        return search.ExactIndex(self.vectors)
+    def index(self) -> dense.ExactIndex:
+        return dense.ExactIndex(self.vectors)
 
     @functools.cached_property
     def rows(self) -> dict[str, int]:
@@ -49,7 +52,7 @@ def of_dataset(dataset: Dataset, vectors: np.ndarray, bm25: Bm25) -> Catalogue:
     return Catalogue(dataset.items, vectors, bm25, popularity(dataset), np.arange(len(vectors)))
 
 
-def of_items(items: shop.Items, encoder: Encoder) -> Catalogue:
+def of_items(items: schema.Items, encoder: Encoder) -> Catalogue:
     texts = items.texts.to_pylist()
     vectors = encoder.items(encoder.tokenize(texts))
     unknown = np.zeros(len(texts), np.float32)
@@ -57,7 +60,7 @@ def of_items(items: shop.Items, encoder: Encoder) -> Catalogue:
 
 
 def changed(
-    old: Catalogue, encoder: Encoder, upsert: shop.Items, remove: Collection[str]
+    old: Catalogue, encoder: Encoder, upsert: schema.Items, remove: Collection[str]
 ) -> Catalogue:
     """Encodes only the texts that are new. A changed item keeps its row order and popularity."""
     for item in remove:
@@ -79,7 +82,7 @@ def changed(
     vectors = old.vectors[source]
     vectors[list(stale)] = encoder.items(encoder.tokenize(list(stale.values())))
     return Catalogue(
-        shop.Items(tables.strings(list(after)), tables.strings(list(after.values()))),
+        schema.Items(tables.strings(list(after)), tables.strings(list(after.values()))),
         vectors,
         Bm25.build(list(after.values())),
         np.where(source >= 0, old.popularity[source], 0).astype(np.float32),
@@ -88,12 +91,12 @@ def changed(
 
 
 def save(workdir: Workdir, generation: int, catalogue: Catalogue) -> None:
-    store.save(workdir / f"index/{generation}", catalogue)
+    records.save(workdir / f"index/{generation}", catalogue)
 
 
 def load(workdir: Workdir, generation: int) -> Catalogue:
     """Generation 0 is the catalogue of the run, on which `evaluate` scores."""
-    return store.load(workdir / f"index/{generation}", Catalogue)
+    return records.load(workdir / f"index/{generation}", Catalogue)
 
 
 def publish(workdir: Workdir, catalogue: Catalogue) -> None:

@@ -8,13 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from rankcore import bm25, devices, progress, search
-from uia_jax import blending, requests
-from uia_jax.blending import Blend, Candidates, Ranking
-from uia_jax.catalogue import Catalogue
-from uia_jax.encoder import Encoder
-from uia_jax.personal_network import Context, Personalizer, PersonalSpec
-from uia_jax.requests import Request
+from rankcore.runtime import devices, progress
+from rankcore.signals import bm25, dense
+from uia_jax.data import requests
+from uia_jax.data.requests import Request
+from uia_jax.model.encoder import Encoder, request_vectors
+from uia_jax.model.personal_network import Context, Personalizer, PersonalSpec
+from uia_jax.rank import blending
+from uia_jax.rank.blending import Blend, Candidates, Ranking
+from uia_jax.rank.catalogue import Catalogue
 
 BLOCK = 1024
 
@@ -72,10 +74,10 @@ class Retriever:
     blends: dict[tuple[int, bool], Blend] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
-    def _personal_items(self) -> tuple[np.ndarray, search.ExactIndex]:
+    def _personal_items(self) -> tuple[np.ndarray, dense.ExactIndex]:
         assert self.personal
         vectors = self.personal("items", self.catalogue.vectors, self.catalogue.origin)
-        return vectors, search.ExactIndex(vectors)
+        return vectors, dense.ExactIndex(vectors)
 
     def _is_personal(self, request: Request) -> bool:
         return self.personal is not None and request.personal
@@ -88,7 +90,7 @@ class Retriever:
     ) -> list[tuple[Ranking, np.ndarray, np.ndarray]]:
         """For each request, its best items by the model, its vector, and the items' vectors."""
         found = {}
-        encode = functools.partial(requests.vectors, self.encoder)
+        encode = functools.partial(request_vectors, self.encoder)
         for personal in {self._is_personal(request) for request in asked}:
             group = {at: r for at, r in enumerate(asked) if self._is_personal(r) == personal}
             if self.personal and personal:

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from rankcore import limits, preparation, store
+from rankcore.data import request_checks
+from rankcore.data.schema import SEARCH, TASKS
 from rankcore.errors import UserError, unknown
-from rankcore.names import SEARCH, TASKS
-from rankcore.workdir import Workdir
-from uia_jax import serving
-from uia_jax.blending import Ranking
+from rankcore.io import records
+from rankcore.run import preparation
+from rankcore.run.workdir import Workdir
 from uia_jax.config import UiaConfig
-from uia_jax.dataset import Dataset
-from uia_jax.requests import UNKNOWN, Past, Request, Timeline
+from uia_jax.data.dataset import Dataset
+from uia_jax.data.requests import UNKNOWN, Past, Request, Timeline
+from uia_jax.rank.blending import Ranking
+from uia_jax.serve import serving
 
 DEFAULT_K = 10
 
@@ -31,7 +33,7 @@ class Asked(NamedTuple):
 
 
 def task_number(name: Any) -> int:
-    name = limits.text(name, "task").strip().lower()
+    name = request_checks.text(name, "task").strip().lower()
     if name not in TASKS:
         raise unknown("task", name, TASKS)
     return TASKS.index(name)
@@ -48,7 +50,7 @@ class Predictor:
 
     @functools.cached_property
     def _timeline(self) -> Timeline:
-        return Timeline(store.load(self._workdir / preparation.STAGE, Dataset))
+        return Timeline(records.load(self._workdir / preparation.STAGE, Dataset))
 
     @functools.cached_property
     def _users(self) -> dict[str, int]:
@@ -62,7 +64,7 @@ class Predictor:
     def _request(self, fields: dict[str, Any]) -> Request | None:
         """None for an item that the catalogue does not have."""
         task, catalogue = task_number(fields["task"]), self.retriever.catalogue
-        text, row = limits.identifier(fields["request"], "request"), UNKNOWN
+        text, row = request_checks.identifier(fields["request"], "request"), UNKNOWN
         if task != SEARCH:
             if text not in catalogue.rows:
                 return None
@@ -72,11 +74,13 @@ class Predictor:
 
     def _given_history(self, events: Any) -> list[Past]:
         history = []
-        for event in limits.sequence(events, "history", limits.MAX_HISTORY):
+        for event in request_checks.sequence(events, "history", request_checks.MAX_HISTORY):
             request = self._request(
-                limits.fields(event, "A history entry", "task", "request", "item_id")
+                request_checks.fields(event, "A history entry", "task", "request", "item_id")
             )
-            item = self.retriever.catalogue.rows.get(limits.identifier(event["item_id"], "item_id"))
+            item = self.retriever.catalogue.rows.get(
+                request_checks.identifier(event["item_id"], "item_id")
+            )
             if request and item is not None:
                 history.append(Past(request.task, request.tokens, item))
         return history
@@ -91,16 +95,18 @@ class Predictor:
         return [past._replace(item=rows[item]) for past, item in logged if item in rows]
 
     def parse(self, line: Any) -> Asked:
-        request = self._request(limits.fields(line, "The line", "task", "request"))
+        request = self._request(request_checks.fields(line, "The line", "task", "request"))
         if request is None:
             raise UserError(
                 f"The catalogue has no item {line['request']!r}; this task takes an item id."
             )
         if not request.text:
             raise UserError("The request is empty.")
-        k = DEFAULT_K if line.get("k") is None else limits.result_count(line["k"])
+        k = DEFAULT_K if line.get("k") is None else request_checks.result_count(line["k"])
         user_id = (
-            None if line.get("user_id") is None else limits.identifier(line["user_id"], "user_id")
+            None
+            if line.get("user_id") is None
+            else request_checks.identifier(line["user_id"], "user_id")
         )
         given = None if line.get("history") is None else self._given_history(line["history"])
         if self._history:

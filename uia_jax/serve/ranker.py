@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rankcore import limits, shop, tables
+from rankcore.data import request_checks, schema, tables
+from rankcore.data.sources import Dropped, Memory
 from rankcore.errors import UserError
-from rankcore.sources import Dropped, Memory
-from rankcore.workdir import Workdir
-from uia_jax import catalogue
+from rankcore.run.workdir import Workdir
 from uia_jax.config import UiaConfig
-from uia_jax.predictor import DEFAULT_K, Hit, Predictor, task_number
+from uia_jax.rank import catalogue
+from uia_jax.serve.predictor import DEFAULT_K, Hit, Predictor, task_number
 
 
 def _many(values: Collection[str], what: str) -> list[str]:
@@ -69,7 +69,7 @@ class UiaRanker:
         """Vectors, [texts, width]: of items, or of requests if `task` is given."""
         encoder = self._predictor.retriever.encoder
         tokens = encoder.tokenize(
-            [limits.text(text, "Each text") for text in _many(texts, "texts")]
+            [request_checks.text(text, "Each text") for text in _many(texts, "texts")]
         )
         return (
             encoder.items(tokens)
@@ -79,10 +79,10 @@ class UiaRanker:
 
     def update_items(self, items: Any = None, remove: Collection[str] = ()) -> None:
         """Adds or changes the rows of the table `items`, removes ids, and stores the result."""
-        given = shop.Items(tables.strings([]), tables.strings([]))
+        given = schema.Items(tables.strings([]), tables.strings([]))
         if items is not None and len(items):
-            given = shop.read_items(Memory({"items": items}), self._config.data, Dropped())
-        removed = [limits.identifier(item, "An id") for item in _many(remove, "item ids")]
+            given = schema.read_items(Memory({"items": items}), self._config.data, Dropped())
+        removed = [request_checks.identifier(item, "An id") for item in _many(remove, "item ids")]
         with self._workdir.locked():
             # Read anew, since another process may have changed the catalogue.
             generation = self._workdir.serving["generation"]

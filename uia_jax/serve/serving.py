@@ -4,15 +4,16 @@ import dataclasses
 from collections.abc import Mapping
 
 from rankcore import config as configs
-from rankcore import devices, files
-from rankcore.names import TASKS
-from rankcore.workdir import Workdir
-from uia_jax import catalogue
-from uia_jax.blending import Blend
+from rankcore.data.schema import TASKS
+from rankcore.io import files
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import devices
 from uia_jax.config import UiaConfig
-from uia_jax.encoder import Encoder
-from uia_jax.personal_network import PersonalSpec
-from uia_jax.retrieval import Personal, Retriever
+from uia_jax.model.encoder import Encoder
+from uia_jax.model.personal_network import PersonalSpec
+from uia_jax.rank import catalogue
+from uia_jax.rank.blending import Blend
+from uia_jax.rank.retrieval import Personal, Retriever
 
 
 def unlabelled(config: UiaConfig) -> UiaConfig:

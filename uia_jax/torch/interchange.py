@@ -7,18 +7,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from rankcore import backbone as backbones
-from rankcore import bert, devices, files, progress, tensor_files, weight_maps
 from rankcore import config as configs
-from rankcore.devices import Params
 from rankcore.errors import UserError
-from rankcore.workdir import Workdir
-from uia_jax import catalogue, dataset, personal_network, serving
+from rankcore.io import files, tensor_files
+from rankcore.nn import encoders, weight_maps
+from rankcore.nn.encoders import bert
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import devices, progress
+from rankcore.runtime.devices import Params
+from rankcore.text import backbone as backbones
 from uia_jax.config import UiaConfig
-from uia_jax.encoder import Encoder
-from uia_jax.personal_network import PersonalSpec
-from uia_jax.retrieval import Personal, Retriever
-from uia_jax.towers import Towers
+from uia_jax.data import dataset
+from uia_jax.model import personal_network
+from uia_jax.model.encoder import Encoder
+from uia_jax.model.personal_network import PersonalSpec
+from uia_jax.model.towers import Towers
+from uia_jax.rank import catalogue
+from uia_jax.rank.retrieval import Personal, Retriever
+from uia_jax.serve import serving
 
 WEIGHTS, ARGUMENTS = "model.pt", "model_args.pt"
 PLAIN_CLASS, PERSONAL_CLASS = "arguments.ModelArguments", "user_argument.MergerModelArguments"
@@ -35,7 +41,7 @@ AUTHORS_MODEL = {
 
 def name_table(towers: Towers, prefix: str = "", ours: str = "") -> weight_maps.NameTable:
     """A shared tower stands under both of the authors' prefixes."""
-    table = bert.name_table(towers.spec.depth)
+    table = towers.spec.name_table()
     items = weight_maps.nested(table, f"{prefix}bert.", f"{ours}item/")
     return items + weight_maps.nested(table, f"{prefix}query_bert.", f"{ours}{towers.names[0]}/")
 
@@ -98,9 +104,9 @@ def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -
         config, settings | {k: exported[k] for k in AUTHORS_MODEL if k in exported}
     )
 
-    backbone = backbones.fetch(config.model.backbone, bert.MODEL_TYPES)
+    backbone = backbones.fetch(config.model.backbone, encoders.FAMILIES)
     towers = Towers.from_config(config, backbone)
-    abstract = {"towers": towers.from_one(bert.abstract_params(towers.spec))}
+    abstract = {"towers": towers.from_one(encoders.abstract_params(towers.spec))}
     if spec := _personal_spec(arguments, folder / ARGUMENTS) if personalized else None:
         abstract["personal"] = jax.eval_shape(lambda: personal_network.initial_params(spec, 0))
     source = f"{folder / WEIGHTS} (as model.backbone={config.model.backbone})"
@@ -176,7 +182,7 @@ def _export_tower(encoder: Encoder, params: Params, max_tokens: int, folder: fil
     ).write_for_transformers(folder)
     tensor_files.write(
         folder / "model.safetensors",
-        weight_maps.to_torch(params, bert.name_table(spec.depth)),
+        weight_maps.to_torch(params, spec.name_table()),
         format="pt",
     )
     kinds = ["Transformer", "Pooling", *["Normalize"] * encoder.towers.cosine]

@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from rankcore import backbone as backbones
-from rankcore import bert, devices, packing, parity, progress, weight_maps
 from rankcore import config as configs
-from rankcore.workdir import Workdir
-from uia_jax import batches, interchange
+from rankcore.nn import encoders, weight_maps
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import devices, progress
+from rankcore.text import backbone as backbones
+from rankcore.text import packing
+from rankcore.torch import parity
 from uia_jax.config import UiaConfig
-from uia_jax.encoder import Encoder
-from uia_jax.towers import NO_LABEL, Batch, Framer, Towers
-from uia_jax.twin import Twin
+from uia_jax.model.encoder import Encoder
+from uia_jax.model.towers import NO_LABEL, Batch, Framer, Towers
+from uia_jax.torch import interchange
+from uia_jax.torch.twin import Twin
+from uia_jax.train import batches
 
 BATCHES, BATCH_SIZE = 3, 3
 TASKS = list(range(BATCH_SIZE))
@@ -27,7 +31,7 @@ def _stage_names(side: str, depth: int) -> list[str]:
 
 def _our_stages(towers: Towers, params: devices.Params, batch: Batch) -> parity.Stages:
     def run(params: devices.Params, batch: Batch) -> Any:
-        model, (requests, items) = bert.Bert(towers.spec), towers.embed(params, batch)
+        model, (requests, items) = towers.spec.module(), towers.embed(params, batch)
         traced = (
             model.apply({"params": params[name]}, packed.rows, mutable="intermediates")[1]
             for name, packed in zip(towers.names, batch.texts, strict=True)
@@ -72,7 +76,7 @@ def _twin_stages(twin: Twin, inputs: Sequence[Any]) -> parity.Stages:
 def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) -> parity.Subject:
     """Of a workdir's served towers, or else of the config's backbone."""
     config, source = configs.override(config, {"precision": "float32"}), config.model.backbone
-    backbone = workdir.backbone if workdir else backbones.fetch(source, bert.MODEL_TYPES)
+    backbone = workdir.backbone if workdir else backbones.fetch(source, encoders.FAMILIES)
     towers = Towers.from_config(config, backbone)
     if workdir:
         params = workdir.load_weights(workdir.serving["weights"]["towers"])
@@ -80,7 +84,7 @@ def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) ->
             progress.say("Parity covers the towers, not the personalization network.")
     else:
         params = towers.from_one(
-            bert.pretrained_params(towers.spec, backbones.weights(source), source)
+            encoders.pretrained_params(towers.spec, backbones.weights(source), source)
         )
     table = interchange.name_table(towers)
     limit = min(config.model.max_tokens, towers.spec.max_tokens)

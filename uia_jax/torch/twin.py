@@ -7,9 +7,10 @@ from typing import Any
 import torch
 import transformers
 
-from rankcore import files, weight_maps
-from rankcore.backbone import Backbone
-from uia_jax.towers import LABELS, Towers
+from rankcore.io import files
+from rankcore.nn import weight_maps
+from rankcore.text.backbone import Backbone
+from uia_jax.model.towers import LABELS, Towers
 
 
 class Twin(torch.nn.Module):

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from rankcore import packing, shuffling
-from rankcore.tokens import Tokenizer
+from rankcore.text import packing
+from rankcore.text.tokens import Tokenizer
+from rankcore.train import shuffling
 from uia_jax.config import UiaConfig
-from uia_jax.dataset import Dataset
-from uia_jax.negatives import Triples
-from uia_jax.towers import NO_LABEL, Batch, Framer, Towers
+from uia_jax.data.dataset import Dataset
+from uia_jax.model.towers import NO_LABEL, Batch, Framer, Towers
+from uia_jax.train.negatives import Triples
 
 
 def pool_mask(batch_size: int, pool: int | None) -> np.ndarray:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from rankcore import files, progress, store
-from rankcore.names import COMPLEMENT, SEARCH, SIMILAR, TASKS, TRAIN
-from rankcore.sources import Dropped
+from rankcore.data.schema import COMPLEMENT, SEARCH, SIMILAR, TASKS, TRAIN
+from rankcore.data.sources import Dropped
+from rankcore.io import files, records
+from rankcore.runtime import progress
 from uia_jax.config import UiaConfig, UiaData
-from uia_jax.dataset import Dataset
+from uia_jax.data.dataset import Dataset
 
 BLOCK_PAIRS = 16384
 NO_NEGATIVE = -1
@@ -111,7 +112,7 @@ def task_triples(
             pairs = requests[block], positives[block]
             files.write_array(path, _draw(dataset, config, phase, task, pairs, retrieve, rng))
         blocks.append(files.read_array(path))
-    store.save(folder, Mined(len(requests)))
+    records.save(folder, Mined(len(requests)))
     triples = Triples(np.full(len(requests), task), requests, positives, np.concatenate(blocks))
     usable = np.flatnonzero(triples.negative != NO_NEGATIVE)
     Dropped().note(f"{TASKS[task]} pairs without a negative to draw", len(requests) - len(usable))

@@ -7,16 +7,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from rankcore import devices, packing, shuffling, training
 from rankcore.config import TrainConfig
+from rankcore.data.schema import TRAIN
 from rankcore.errors import UserError
-from rankcore.names import TRAIN
-from uia_jax import evaluation, personal_network, requests, towers
+from rankcore.runtime import devices
+from rankcore.text import packing
+from rankcore.train import loop, shuffling
 from uia_jax.config import UiaConfig
-from uia_jax.dataset import Dataset
-from uia_jax.personal_network import Personalizer, PersonalSpec
-from uia_jax.requests import Past, Request, Timeline
-from uia_jax.retrieval import Personal, Retriever, context_of
+from uia_jax.data import requests
+from uia_jax.data.dataset import Dataset
+from uia_jax.data.requests import Past, Request, Timeline
+from uia_jax.evaluation import protocol
+from uia_jax.model import personal_network, towers
+from uia_jax.model.encoder import request_vectors
+from uia_jax.model.personal_network import Personalizer, PersonalSpec
+from uia_jax.rank.retrieval import Personal, Retriever, context_of
 
 PHASE = 3
 
@@ -57,8 +62,8 @@ def spec_for(retriever: Retriever, dataset: Dataset) -> PersonalSpec:
 
 
 def objective(
-    retriever: Retriever, dataset: Dataset, validation: Sequence[evaluation.Judged]
-) -> training.Objective:
+    retriever: Retriever, dataset: Dataset, validation: Sequence[protocol.Judged]
+) -> loop.Objective:
     config, events, items = retriever.encoder.config, dataset.events, retriever.catalogue.vectors
     spec = spec_for(retriever, dataset)
     timeline = training_timeline(dataset)
@@ -69,7 +74,7 @@ def objective(
     distinct = np.unique(np.stack([events.task[rows], events.request[rows]], 1), axis=0).tolist()
     known = [Past(task, dataset.tokens[entity], requests.UNKNOWN) for task, entity in distinct]
     vectors = dict(
-        zip(map(requests.identity, known), requests.vectors(retriever.encoder, known), strict=True)
+        zip(map(requests.identity, known), request_vectors(retriever.encoder, known), strict=True)
     )
 
     def encoded(asked: Sequence[Request | Past]) -> np.ndarray:
@@ -97,10 +102,10 @@ def objective(
 
     def validate(params: devices.Params) -> float:
         personal = dataclasses.replace(retriever, personal=Personal(spec, params))
-        return evaluation.validation_score(personal, validation)
+        return protocol.validation_score(personal, validation)
 
     flops = 2.0 * own.batch_size * spec.width**2 * (2 * own.history + 10)
     initial = personal_network.initial_params(spec, config.seed)
-    return training.Objective(
+    return loop.Objective(
         initial, loss, batch, order.steps_per_epoch, flops, validate if validation else None
     )

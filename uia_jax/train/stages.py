@@ -7,19 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from rankcore import backbone, bert, devices, progress, steps, training
 from rankcore import config as configs
-from rankcore.bm25 import Bm25
-from rankcore.devices import Params
-from rankcore.names import TASKS, VALID
-from rankcore.workdir import Workdir
-from uia_jax import blending, catalogue, evaluation, negatives, personal_training, serving
-from uia_jax.batches import Batches
+from rankcore.data.schema import TASKS, VALID
+from rankcore.nn import encoders
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import devices, progress
+from rankcore.runtime.devices import Params
+from rankcore.signals.bm25 import Bm25
+from rankcore.text import backbone
+from rankcore.train import loop, steps
 from uia_jax.config import UiaConfig
-from uia_jax.dataset import Dataset
-from uia_jax.encoder import Encoder
-from uia_jax.retrieval import Personal, Retriever
-from uia_jax.towers import NO_LABEL, Towers
+from uia_jax.data.dataset import Dataset
+from uia_jax.evaluation import protocol
+from uia_jax.model.encoder import Encoder
+from uia_jax.model.towers import NO_LABEL, Towers
+from uia_jax.rank import blending, catalogue
+from uia_jax.rank.retrieval import Personal, Retriever
+from uia_jax.serve import serving
+from uia_jax.train import negatives, personal_training
+from uia_jax.train.batches import Batches
 
 UNTUNED = "untuned"
 
@@ -28,7 +34,7 @@ class Stages:
     def __init__(self, config: UiaConfig, workdir: Workdir, dataset: Dataset) -> None:
         self.config, self.workdir, self.dataset = config, workdir, dataset
         self.towers = Towers.from_config(config, workdir.backbone)
-        self.validation = evaluation.judged(
+        self.validation = protocol.judged(
             dataset, config, VALID, config.evaluation.max_validation_requests
         )
         self._indexed: tuple[list[int], catalogue.Catalogue] | None = None
@@ -43,7 +49,7 @@ class Stages:
             return self.workdir.load_weights(name)
         source = self.config.model.backbone
         return self.towers.from_one(
-            bert.pretrained_params(self.towers.spec, backbone.weights(source), source)
+            encoders.pretrained_params(self.towers.spec, backbone.weights(source), source)
         )
 
     def retriever(self, params: Params, config: UiaConfig | None = None) -> Retriever:
@@ -95,7 +101,7 @@ class Stages:
                 )
         return negatives.Triples.joined(parts)
 
-    def objective(self, phase: int, start: str) -> training.Objective:
+    def objective(self, phase: int, start: str) -> loop.Objective:
         params = self.weights(start)
         triples = self.triples(phase, params)
         steps.check_batch(self.config.train, len(triples.task))
@@ -103,9 +109,9 @@ class Stages:
         batches = Batches(self.config, self.towers, tokenizer, self.dataset, triples, phase)
 
         def validate(params: Params) -> float:
-            return evaluation.validation_score(self.retriever(params), self.validation)
+            return protocol.validation_score(self.retriever(params), self.validation)
 
-        return training.Objective(
+        return loop.Objective(
             params,
             functools.partial(self.towers.loss, chunk_rows=batches.packer.chunk_rows),
             batches,
@@ -119,7 +125,7 @@ class Stages:
         names, train = [UNTUNED], self.config.train
         for phase in range(1, self.config.phases + 1) if train.max_steps != 0 else ():
             objective = functools.partial(self.objective, phase, names[-1])
-            names.append(training.train(self.workdir, phase, train, objective, self.key()))
+            names.append(loop.train(self.workdir, phase, train, objective, self.key()))
         return names
 
     def open(self, name: str) -> Retriever:
@@ -173,7 +179,7 @@ class Stages:
             personal_training.objective, plain, self.dataset, self.validation
         )
         key = configs.experiment(self.config), self.key()
-        name = training.train(self.workdir, personal_training.PHASE, train, objective, key)
+        name = loop.train(self.workdir, personal_training.PHASE, train, objective, key)
         spec = personal_training.spec_for(plain, self.dataset)
         personal = dataclasses.replace(
             plain, personal=Personal(spec, devices.replicate(self.weights(name)))

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rankcore import tables
-from rankcore.ragged import Ragged
-from rankcore.sources import Dropped
-from rankcore.tokens import Tokenizer
+from rankcore.data import tables
+from rankcore.data.ragged import Ragged
+from rankcore.data.sources import Dropped
+from rankcore.text.tokens import Tokenizer
 
 
 class Impression(NamedTuple):

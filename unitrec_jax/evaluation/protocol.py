@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rankcore import files, metrics, progress, results, trec
-from rankcore.devices import Params
-from rankcore.workdir import Workdir
-from unitrec_jax import fusion
+from rankcore.evaluation import metrics, results, trec
+from rankcore.io import files
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
+from rankcore.runtime.devices import Params
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.corpus import Corpus, Impressions
-from unitrec_jax.queries import Model, Query
+from unitrec_jax.data.corpus import Corpus, Impressions
+from unitrec_jax.model.queries import Model, Query
+from unitrec_jax.rank import fusion
 
 TASK = "recommend"
 PAPER_DATA = {"mind": "NewsRec", "quote": "QuoteRec", "engage": "EngageRec"}

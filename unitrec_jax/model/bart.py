@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from rankcore import layers
-from rankcore.devices import Params
+from rankcore.nn import layers
+from rankcore.runtime.devices import Params
 from unitrec_jax.config import UnitrecModel
-from unitrec_jax.rows import DecoderRows, EncoderRows, Readout
+from unitrec_jax.model.rows import DecoderRows, EncoderRows, Readout
 
 POSITION_OFFSET = 2
 TARGETS_PER_CHUNK = 512  # Of a row. Their logits take 100 MB.

@@ -13,14 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from rankcore import backbone as backbones
-from rankcore import bert, devices, encoding, layers, packing
-from rankcore.backbone import Backbone
-from rankcore.devices import Params
+from rankcore import engines
+from rankcore.nn import encoders, layers
+from rankcore.nn.encoders import bert
+from rankcore.runtime import devices
+from rankcore.runtime.devices import Params
+from rankcore.text import backbone as backbones
+from rankcore.text import packing
+from rankcore.text.backbone import Backbone
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.framing import in_reading_order
-from unitrec_jax.queries import Query, Recipe, Scores
-from unitrec_jax.user_encoders import UserEncoder
+from unitrec_jax.model.framing import in_reading_order
+from unitrec_jax.model.queries import Query, Recipe, Scores
+from unitrec_jax.model.user_encoders import UserEncoder
 
 MAX_TURNS = 50
 UNBERT_TURNS, UNBERT_TURN_TOKENS, UNBERT_TOKENS = 20, 20, 300
@@ -56,7 +60,7 @@ class Baseline:
         source = self.config.backbone
         key = jax.random.key(self.config.seed)
         width = self.spec.layer.width
-        encoder = bert.pretrained_params(self._pretrained, backbones.weights(source), source)
+        encoder = encoders.pretrained_params(self._pretrained, backbones.weights(source), source)
         if self.kind == "unbert":
             types = np.minimum(np.arange(self.spec.types), self._pretrained.types - 1)
             encoder["types"]["embedding"] = encoder["types"]["embedding"][types]
@@ -122,12 +126,12 @@ class Baseline:
         user: Any = self.users.apply(
             {"params": params.get("user", {})}, turns_BxTxD, present_BxT, keys_B
         )
-        return COSINE_SCALE * bert.unit(user) if self.kind == "embedding" else user
+        return COSINE_SCALE * encoders.unit(user) if self.kind == "embedding" else user
 
     def _loss(self, chunk_rows: int | None, params: Params, batch: Batch) -> jax.Array:
-        network = bert.Bert(self.spec, self.config.train.remat)
-        vectors = bert.embed(network, params["encoder"], batch.texts, True, chunk_rows)
-        vectors = bert.unit(vectors) if self.kind == "embedding" else vectors
+        network = self.spec.module(self.config.train.remat)
+        vectors = encoders.embed(network, params["encoder"], batch.texts, True, chunk_rows)
+        vectors = encoders.unit(vectors) if self.kind == "embedding" else vectors
         users = self._user(params, vectors[batch.turns], batch.turns >= 0, batch.keys)
         scores = jnp.einsum("bd,bnd->bn", users, vectors[batch.candidates])
         clicked = jnp.zeros_like(scores).at[:, 0].set(1)
@@ -172,7 +176,9 @@ class Baseline:
 
     def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]:
         texts, turns, candidates = self._indexed(queries)
-        vectors = encoding.encode(self.spec, params["encoder"], texts, self.config.chunk_tokens)
+        config = self.config
+        engine = engines.start(config.engine, self.spec, params["encoder"], config.chunk_tokens)
+        vectors = engine.encode(texts)
         if self.kind == "embedding":
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         scores = []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankcore.tokens import Tokenizer
+from rankcore.text.tokens import Tokenizer
 from unitrec_jax.config import UnitrecConfig
 
 SPACE = "Ġ"  # How byte-level BPE spells a leading space.

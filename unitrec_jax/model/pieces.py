@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankcore import devices, packing
-from unitrec_jax import rows
-from unitrec_jax.bart import BartSpec, Piece
-from unitrec_jax.framing import Candidate, History
+from rankcore.runtime import devices
+from rankcore.text import packing
+from unitrec_jax.model import rows
+from unitrec_jax.model.bart import BartSpec, Piece
+from unitrec_jax.model.framing import Candidate, History
 
 ALIGNMENT = 16
 CPU_CHUNK_TOKENS, ACCELERATOR_CHUNK_TOKENS = 2304, 8192

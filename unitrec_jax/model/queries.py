@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rankcore import steps
-from rankcore.devices import Params
-from unitrec_jax.corpus import Corpus
+from rankcore.runtime.devices import Params
+from rankcore.train import steps
+from unitrec_jax.data.corpus import Corpus
 
 
 class Query(NamedTuple):

@@ -1,19 +1,19 @@
 """UniTRec as a `Model`, and the choice between it and a baseline."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from rankcore import backbone as backbones
-from rankcore import bert, devices
-from rankcore.backbone import Backbone
-from rankcore.devices import Params
-from unitrec_jax import bart, pieces, scoring, weights
-from unitrec_jax.baselines import Baseline
+from rankcore.runtime import devices
+from rankcore.runtime.devices import Params
+from rankcore.text import backbone as backbones
+from rankcore.text.backbone import Backbone
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.framing import Framer
-from unitrec_jax.queries import Model, Query, Recipe, Scores
+from unitrec_jax.model import bart, pieces, scoring, weights
+from unitrec_jax.model.baselines import Baseline
+from unitrec_jax.model.framing import Framer
+from unitrec_jax.model.queries import Model, Query, Recipe, Scores
 
 LAYOUT_SAMPLES = 8
 
@@ -54,9 +54,9 @@ class Recommender:
         return scoring.score(self.spec, params, histories, candidates, self.config.chunk_tokens)
 
 
-def architectures(config: UnitrecConfig) -> Sequence[str]:
+def architectures(config: UnitrecConfig) -> Collection[str]:
     """The kinds of backbone that the configured model can start from."""
-    return ("bart",) if config.model.architecture == "unitrec" else bert.MODEL_TYPES
+    return ("bart",) if config.model.architecture == "unitrec" else ("bert", "roberta")
 
 
 def build(config: UnitrecConfig, backbone: Backbone) -> Model:

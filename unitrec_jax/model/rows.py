@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankcore import packing
-from unitrec_jax.framing import Candidate, History
+from rankcore.text import packing
+from unitrec_jax.model.framing import Candidate, History
 
 
 class EncoderRows(NamedTuple):

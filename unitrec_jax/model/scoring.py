@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from rankcore import devices, packing
-from unitrec_jax import rows
-from unitrec_jax.bart import BartSpec, UniTRec
-from unitrec_jax.framing import Candidate, History
-from unitrec_jax.queries import Scores
+from rankcore.runtime import devices
+from rankcore.text import packing
+from unitrec_jax.model import rows
+from unitrec_jax.model.bart import BartSpec, UniTRec
+from unitrec_jax.model.framing import Candidate, History
+from unitrec_jax.model.queries import Scores
 
 WIDTHS = (128, 256, 384, 512, 768, 1024)
 SHARED_WIDTH = 256  # Shorter histories share a row.

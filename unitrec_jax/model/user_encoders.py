@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rankcore import dropout, layers
+from rankcore.nn import dropout, layers
 
 DEPTH = 2
 

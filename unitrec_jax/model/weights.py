@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from rankcore import layers, weight_maps
-from rankcore.devices import Params
-from rankcore.weight_maps import Name, NameTable
-from unitrec_jax import rows
-from unitrec_jax.bart import BartSpec, UniTRec
+from rankcore.nn import layers, weight_maps
+from rankcore.nn.weight_maps import Name, NameTable
+from rankcore.runtime.devices import Params
+from unitrec_jax.model import rows
+from unitrec_jax.model.bart import BartSpec, UniTRec
 
 TIED = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
 UNUSED_IN_BART = r".*k_proj\.bias|final_logits_bias|classification_head\..*|.*\.version"

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.special
 
-from unitrec_jax.queries import Scores
+from unitrec_jax.model.queries import Scores
 
 
 def _ranks(scores: np.ndarray) -> np.ndarray:

@@ -5,13 +5,15 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from rankcore import devices, limits
-from rankcore.tokens import Tokenizer
-from rankcore.workdir import Workdir
-from unitrec_jax import fusion, model
+from rankcore.data import request_checks
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import devices
+from rankcore.text.tokens import Tokenizer
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.queries import Query
-from unitrec_jax.readers import READERS
+from unitrec_jax.data.readers import READERS
+from unitrec_jax.model import recommender
+from unitrec_jax.model.queries import Query
+from unitrec_jax.rank import fusion
 
 
 class Ranked(TypedDict):
@@ -26,7 +28,7 @@ class Predictor:
     def __init__(self, config: UnitrecConfig, workdir: Workdir) -> None:
         self.config, self._tokenizer = config, workdir.backbone.tokenizer
         self.params = devices.replicate(workdir.load_weights(workdir.serving["weights"]))
-        self.model = model.build(config, workdir.backbone)
+        self.model = recommender.build(config, workdir.backbone)
 
     def parse(self, line: Any) -> Query:
         return parse(line, self.config, self._tokenizer)
@@ -47,18 +49,21 @@ class Predictor:
 
 def parse(line: Any, config: UnitrecConfig, tokenizer: Tokenizer) -> Query:
     """Cleans and tokenizes a line's texts as those of the training data were."""
-    limits.fields(line, "The line", "history", "candidates")
+    request_checks.fields(line, "The line", "history", "candidates")
     clean = READERS[config.data.format].clean
     longest = max(config.model.history_tokens, config.model.candidate_tokens)
 
     def tokens(field: str, limit: int) -> list[np.ndarray]:
         texts = [
-            clean(limits.text(t, f"Each entry of {field}"))
-            for t in limits.sequence(line[field], field, limit)
+            clean(request_checks.text(t, f"Each entry of {field}"))
+            for t in request_checks.sequence(line[field], field, limit)
         ]
         return [np.append(ids, tokenizer.end) for ids in tokenizer(texts, longest)]
 
-    return Query(tokens("history", limits.MAX_HISTORY), tokens("candidates", limits.MAX_CANDIDATES))
+    return Query(
+        tokens("history", request_checks.MAX_HISTORY),
+        tokens("candidates", request_checks.MAX_CANDIDATES),
+    )
 
 
 class UnitrecRanker:

@@ -2,14 +2,16 @@
 
 import dataclasses
 
-from rankcore import backbone as backbones
 from rankcore import config as configs
-from rankcore import files, tensor_files, weight_maps
 from rankcore.errors import UserError
-from rankcore.workdir import Workdir
-from unitrec_jax import jobs, weights
+from rankcore.io import files, tensor_files
+from rankcore.nn import weight_maps
+from rankcore.run.workdir import Workdir
+from rankcore.text import backbone as backbones
+from unitrec_jax import jobs
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.model import Recommender
+from unitrec_jax.model import weights
+from unitrec_jax.model.recommender import Recommender
 
 WEIGHTS = "pytorch_model.bin"
 TASKS = {"mind": "newsRec", "quote": "quoteRec", "engage": "engageRec", "own": "own"}

@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from rankcore import backbone as backbones
 from rankcore import config as configs
-from rankcore import devices, packing, parity, weight_maps
-from rankcore.workdir import Workdir
-from unitrec_jax import bart, fusion, interchange, predictor, rows, weights
-from unitrec_jax import twin as twins
+from rankcore.nn import weight_maps
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import devices
+from rankcore.text import backbone as backbones
+from rankcore.text import packing
+from rankcore.torch import parity
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.model import Recommender
-from unitrec_jax.pieces import Example
+from unitrec_jax.model import bart, rows, weights
+from unitrec_jax.model.pieces import Example
+from unitrec_jax.model.recommender import Recommender
+from unitrec_jax.rank import fusion
+from unitrec_jax.serve import predictor
+from unitrec_jax.torch import interchange
+from unitrec_jax.torch import twin as twins
 
 BATCHES, BATCH_SIZE, TURNS, CHOICES = 3, 2, 3, 3
 RANKED_HISTORIES = 3

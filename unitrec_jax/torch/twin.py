@@ -11,9 +11,9 @@ import numpy as np
 import torch
 import transformers
 
-from rankcore import weight_maps
-from unitrec_jax.bart import BartSpec
-from unitrec_jax.pieces import Example
+from rankcore.nn import weight_maps
+from unitrec_jax.model.bart import BartSpec
+from unitrec_jax.model.pieces import Example
 
 PADDING, NOT_COUNTED = -1, -100
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rankcore import shuffling
+from rankcore.train import shuffling
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.corpus import Corpus
-from unitrec_jax.queries import Query
+from unitrec_jax.data.corpus import Corpus
+from unitrec_jax.model.queries import Query
 
 
 def negative_places(

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankcore import logbook, metrics, results
-from rankcore.report import statistics
+from rankcore.evaluation import metrics, results
+from rankcore.evaluation.report import statistics
+from rankcore.run import logbook
 
 SIGNIFICANCE = 0.05
 Published = Mapping[tuple[str, str, str, str], float]  # (data set, row, task, metric) -> value

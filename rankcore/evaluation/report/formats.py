@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from rankcore.report.comparison import LEGEND, Cell, by_task
+from rankcore.evaluation.report.comparison import LEGEND, Cell, by_task
 
 LATEX = {
     "\\": r"\textbackslash{}",

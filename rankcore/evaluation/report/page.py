@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import jinja2
 
-from rankcore import files
-from rankcore.report import comparison, formats, plots
-from rankcore.report.comparison import Cell, Run
+from rankcore.evaluation.report import comparison, formats, plots
+from rankcore.evaluation.report.comparison import Cell, Run
+from rankcore.io import files
 
 
 def write(

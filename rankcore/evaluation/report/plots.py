@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import matplotlib
 from matplotlib.figure import Figure
 
-from rankcore.report.comparison import Cell, Run, by_task
+from rankcore.evaluation.report.comparison import Cell, Run, by_task
 
 EFFECT_METRIC = "ndcg@10"
 

@@ -4,17 +4,16 @@ Axes: R rows, W positions of a row, S texts of a row, D width.
 """
 
 import dataclasses
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rankcore import dropout, layers, packing, weight_maps
-from rankcore.devices import Params
-
-MODEL_TYPES = ("bert", "roberta")
+from rankcore.nn import dropout, layers, weight_maps
+from rankcore.text import packing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +29,7 @@ class BertSpec:
     @classmethod
     def from_config(
         cls, config: Mapping[str, Any], pooling: str, dtype: str, rate: float | None = None
-    ) -> "BertSpec":
-        """From a Hugging Face config. `rate` replaces its dropout rates."""
+    ) -> Self:
         layer = layers.LayerSpec(
             width=config["hidden_size"],
             heads=config["num_attention_heads"],
@@ -59,6 +57,16 @@ class BertSpec:
     @property
     def flops_per_token(self) -> int:
         return self.depth * self.layer.flops_per_token
+
+    def module(self, remat: bool = False) -> nn.Module:
+        return Bert(self, remat)
+
+    def name_table(self) -> weight_maps.NameTable:
+        return name_table(self.depth)
+
+    def own_tensors(self, tensors: weight_maps.Tensors) -> weight_maps.Tensors:
+        bare = {re.sub(r"^(bert|roberta)\.", "", name): t for name, t in tensors.items()}
+        return {n: t for n, t in bare.items() if not re.fullmatch(f"{BUFFERS}|{HEADS}", n)}
 
 
 class Bert(nn.Module):
@@ -99,42 +107,6 @@ class Bert(nn.Module):
         return (members_RxSxW / jnp.maximum(members_RxSxW.sum(-1, keepdims=True), 1)) @ x
 
 
-def embed(
-    model: Bert,
-    params: Params,
-    packed: packing.Packed,
-    train: bool = False,
-    chunk_rows: int | None = None,
-) -> jax.Array:
-    """The vectors of a batch's texts, [texts, D].
-
-    With `chunk_rows` this is gradient caching: the forward pass keeps only the vectors, and the
-    backward pass encodes each chunk again, with the same dropout masks.
-    """
-
-    def encode(rows: packing.Rows) -> Any:
-        return model.apply({"params": params}, rows, train)
-
-    if chunk_rows and len(packed.rows.tokens) > chunk_rows:
-        # A chunk takes every n-th row, so that each device keeps its own rows.
-        chunks = jax.tree.map(
-            lambda array: array.reshape(chunk_rows, -1, array.shape[-1]).swapaxes(0, 1), packed.rows
-        )
-        vectors = jax.lax.map(jax.checkpoint(encode, prevent_cse=False), chunks).swapaxes(0, 1)
-    else:
-        vectors = encode(packed.rows)
-    return vectors.reshape(-1, vectors.shape[-1])[packed.places]
-
-
-def unit(vectors: jax.Array) -> jax.Array:
-    return vectors * jax.lax.rsqrt((vectors**2).sum(-1, keepdims=True) + 1e-24)
-
-
-def abstract_params(spec: BertSpec) -> Params:
-    rows, _ = packing.fill([], [], 1, packing.MIN_WIDTH)
-    return jax.eval_shape(Bert(spec).init, jax.random.key(0), rows)["params"]
-
-
 def attention_names(theirs: str, ours: str) -> weight_maps.NameTable:
     return [
         *weight_maps.linear(f"{theirs}.self.query", f"{ours}/query"),
@@ -165,9 +137,3 @@ def name_table(depth: int) -> weight_maps.NameTable:
 
 BUFFERS = r".*embeddings\.(position_ids|token_type_ids)"
 HEADS = r"(pooler|cls|lm_head|classifier|qa_outputs)\..*"
-
-
-def pretrained_params(spec: BertSpec, tensors: weight_maps.Tensors, name: str) -> Params:
-    bare = {key.removeprefix("bert.").removeprefix("roberta."): t for key, t in tensors.items()}
-    table, ignore = name_table(spec.depth), f"{BUFFERS}|{HEADS}"
-    return weight_maps.from_torch(bare, table, abstract_params(spec), name, ignore)

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rankcore import files, shop, sources, tables, timestamps
 from rankcore.config import DataConfig
+from rankcore.data import schema, sources, tables, timestamps
 from rankcore.errors import UserError
+from rankcore.io import files
 
 CLEAN = {"item_id": ["007", "NA"], "text": ['12" pan, "Chef"', "抹茶\nCrème"]}
 CSV = 'item_id,text\n007,"12"" pan, ""Chef"""\nNA,"抹茶\nCrème"\n'
@@ -147,8 +148,8 @@ def read_shop(items, events):
         }
     )
     dropped = sources.Dropped()
-    found = shop.read_items(source, DataConfig(), dropped)
-    return shop.read_events(source, DataConfig(), found, ("task", "request"), dropped), dropped
+    found = schema.read_items(source, DataConfig(), dropped)
+    return schema.read_events(source, DataConfig(), found, ("task", "request"), dropped), dropped
 
 
 def test_every_row_left_out_is_counted():

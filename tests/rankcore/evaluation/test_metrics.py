@@ -5,7 +5,7 @@ import sklearn.metrics
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankcore import metrics, trec
+from rankcore.evaluation import metrics, trec
 
 # (score, relevant) for each candidate. Few distinct scores, so that ties are common.
 candidates = st.lists(st.tuples(st.integers(-3, 3), st.booleans()), min_size=1, max_size=30).filter(

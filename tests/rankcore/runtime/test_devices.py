@@ -7,12 +7,8 @@ import pytest
 
 from benchmarks import memory
 from tests import helpers
-from tests.helpers import finish, start
-from tests.test_faults import at_step
-
-
-def on(count):
-    return {"JAX_NUM_CPU_DEVICES": str(count)}
+from tests.processes import finish, start
+from tests.rankcore.train.test_faults import at_step
 
 
 def cluster(process_id, port):
@@ -43,10 +39,10 @@ def assert_same_experiment(workdir, other):
 def test_a_run_moves_from_four_devices_to_eight_with_gradient_caching(uia_run, uia_flags, tmp_path):
     arguments = *uia_flags, f"--workdir={tmp_path}"
     status, output = finish(
-        start(*arguments, env=on(4), before=at_step(3, "os.kill(os.getpid(), 15)"))
+        start(*arguments, devices=4, before=at_step(3, "os.kill(os.getpid(), 15)"))
     )
     assert status == 0 and "Saved step 3" in output, output
-    status, output = finish(start(*arguments, "--config.train.chunk_tokens=64", env=on(8)))
+    status, output = finish(start(*arguments, "--config.train.chunk_tokens=64", devices=8))
     assert status == 0 and "after step 3" in output, output
     assert_same_experiment(tmp_path, uia_run)
 
@@ -55,7 +51,7 @@ def test_a_run_moves_from_four_devices_to_eight_with_gradient_caching(uia_run, u
 def test_two_processes_equal_one(model, request, port, tmp_path):
     expected, flags = (request.getfixturevalue(f"{model}_{what}") for what in ("run", "flags"))
     workers = [
-        start(*flags, f"--workdir={tmp_path}", *cluster(n, port), env=on(2)) for n in range(2)
+        start(*flags, f"--workdir={tmp_path}", *cluster(n, port), devices=2) for n in range(2)
     ]
     (status, lead), (other_status, follower) = map(finish, workers)
     assert status == other_status == 0, lead + follower
@@ -71,7 +67,7 @@ def test_sigterm_to_one_worker_saves_and_stops_both(uia_flags, port, tmp_path):
         "--config.train.validate_every=50",
     )
     signals = ["", at_step(3, "os.kill(os.getpid(), 15)")]
-    workers = [start(*arguments, *cluster(n, port), env=on(2), before=signals[n]) for n in range(2)]
+    workers = [start(*arguments, *cluster(n, port), devices=2, before=signals[n]) for n in range(2)]
     (status, lead), (other_status, follower) = map(finish, workers)
     assert status == other_status == 0 and "Saved step 10" in lead, lead + follower
 
@@ -85,7 +81,7 @@ def test_a_missing_worker_times_out(uia_flags, port, tmp_path, process_id):
 
 
 def test_an_indivisible_batch_is_refused(uia_flags, tmp_path):
-    status, output = finish(start(*uia_flags, f"--workdir={tmp_path}", env=on(3)))
+    status, output = finish(start(*uia_flags, f"--workdir={tmp_path}", devices=3))
     assert status == 2 and "not divisible among 3" in output
 
 

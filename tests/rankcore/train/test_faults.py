@@ -6,12 +6,11 @@ import signal
 
 import pytest
 
-from rankcore import steps
-from rankcore.workdir import Workdir
+from rankcore.run.workdir import Workdir
+from rankcore.train import steps
 from tests import helpers
-from tests.helpers import finish, ok, start
-
-NO_TORCH = "sys.modules['torch'] = None"
+from tests.helpers import ok
+from tests.processes import cold, finish, start
 
 
 def when_writing(*names, action="os.kill(os.getpid(), 9)"):
@@ -51,16 +50,14 @@ def test_sigkill_in_every_stage_ends_like_an_unbroken_run_without_pytorch(
         when_writing(random.choice(["rankings/test", "metrics.json", "report.html"])),
     ]
     for moment in moments:
-        status, output = finish(start(*arguments, before=f"{NO_TORCH}\n{moment}"))
+        status, output = finish(start(*arguments, before=moment))
         assert status == -signal.SIGKILL, moment + output
-    status, output = finish(start(*arguments, before=NO_TORCH))
+    status, output = cold(*arguments, without="torch")
     assert status == 0 and "warn" not in output.lower(), output
     helpers.assert_same_run(tmp_path, uia_run)
 
     requests = helpers.write_lines(tmp_path / "in", [{"task": "search", "request": "tea"}])
-    status, output = finish(
-        start("--mode=predict", f"--workdir={tmp_path}", f"--input={requests}", before=NO_TORCH)
-    )
+    status, output = finish(start("--mode=predict", f"--workdir={tmp_path}", f"--input={requests}"))
     assert status == 0 and output.startswith('{"results"')
 
 

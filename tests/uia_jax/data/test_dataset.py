@@ -1,4 +1,4 @@
-"""ESCI's tasks, splits, caps, negatives, download and leak audit."""
+"""ESCI's tasks, splits, download and leak audit."""
 
 import dataclasses
 import hashlib
@@ -8,13 +8,13 @@ import threading
 import numpy as np
 import pytest
 
-from rankcore import files
-from rankcore.names import COMPLEMENT, SEARCH, SIMILAR, TEST, TRAIN
-from rankcore.ragged import Ragged
+from rankcore.data.ragged import Ragged
+from rankcore.data.schema import SEARCH, SIMILAR, TEST
 from rankjax import settings
-from tests import fixtures, helpers
-from uia_jax import batches, esci, evaluation, negatives
-from uia_jax import dataset as datasets
+from tests import helpers
+from uia_jax.data import dataset as datasets
+from uia_jax.data import esci
+from uia_jax.evaluation import protocol
 
 
 def load(path, **changes):
@@ -25,11 +25,6 @@ def load(path, **changes):
 
 def pair_counts(dataset):
     return [sum(len(dataset.pairs(split, task)[0]) for split in range(3)) for task in range(3)]
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return fixtures.write_esci(tmp_path_factory.mktemp("esci"))
 
 
 def test_pair_counts_of_real_rows(reference):
@@ -47,9 +42,9 @@ def test_labels_locales_and_the_official_test_set(folder):
 
 def shares(folder, split, task):
     config, dataset = load(folder, **{"data.split": split})
-    queries = evaluation.judged(dataset, config, TEST)[task]
+    queries = protocol.judged(dataset, config, TEST)[task]
     return {
-        kind: flags.mean() for kind, flags in evaluation.seen_in_training(dataset, queries).items()
+        kind: flags.mean() for kind, flags in protocol.seen_in_training(dataset, queries).items()
     }
 
 
@@ -69,7 +64,7 @@ def test_the_audit_finds_a_planted_reverse_pair(tmp_path):
         [{"task": "similar", "request": r, "item_id": i, "split": s} for r, i, s in events],
     )
     config, dataset = load(tmp_path, **{"data.format": "own", "data.split": "given"})
-    seen = evaluation.seen_in_training(dataset, evaluation.judged(dataset, config, TEST)[0])
+    seen = protocol.seen_in_training(dataset, protocol.judged(dataset, config, TEST)[0])
     assert {kind: flags.tolist() for kind, flags in seen.items() if flags.any()} == {
         "reverse pair": [True, False]
     }
@@ -78,69 +73,6 @@ def test_the_audit_finds_a_planted_reverse_pair(tmp_path):
 def test_the_request_split_is_80_10_10(folder):
     _, dataset = load(folder)
     assert [len(np.unique(dataset.pairs(split, SEARCH)[0])) for split in range(3)] == [32, 4, 4]
-
-
-def test_caps_are_drawn_anew_for_each_phase(folder):
-    config, dataset = load(folder, **{"data.max_per_query": 1})
-    (requests, first), (_, second) = (
-        negatives.capped_pairs(dataset, config.data, SEARCH, 0, p) for p in (1, 2)
-    )
-    assert len(requests) == len(set(requests)) == 32 and (first != second).any()
-
-
-def triples(folder, tmp_path, phase, task, offered, **changes):
-    config, dataset = load(folder, **changes)
-
-    def retrieve(_, requests):
-        return [offered(dataset, request) for request in requests]
-
-    return dataset, negatives.task_triples(
-        dataset, config, phase, task, retrieve, files.Path(tmp_path)
-    )
-
-
-def test_search_negatives_prefer_the_positives_substitutes_then_complements(folder, tmp_path):
-    dataset, found = triples(folder, tmp_path, 1, SEARCH, lambda *_: np.arange(4, 200, 5))
-    known = dataset.positives
-    for positive, negative in zip(found.positive, found.negative, strict=True):
-        offers = known[SIMILAR][positive], known[COMPLEMENT][positive], np.arange(4, 200, 5)
-        assert negative in next(offer for offer in offers if len(offer))
-
-
-def test_a_short_bm25_list_loses_its_pairs(folder, tmp_path):
-    _, found = triples(
-        folder, tmp_path, 1, COMPLEMENT, lambda _, request: np.arange(9 + request % 2)
-    )
-    assert (
-        len(found.request)
-        and (found.request % 2).all()
-        and (found.negative != found.positive).all()
-    )
-
-
-def test_mined_negatives_are_never_training_positives(folder, tmp_path):
-    _, found = triples(
-        folder, tmp_path, 2, SEARCH, lambda d, request: np.append(d.positives[SEARCH][request], 4)
-    )
-    assert set(found.negative) == {4}
-
-
-def test_half_qbe_halves_only_similar(folder, tmp_path):
-    half = {"data.similar_share": 0.5}
-    counts = [
-        len(triples(folder, tmp_path / str(t), 1, t, lambda *_: np.arange(50), **half)[1].task)
-        for t in range(3)
-    ]
-    assert counts == [64, 32, 64]
-
-
-def test_false_negatives_are_masked(folder):
-    _, dataset = load(folder)
-    # The first two share a query.
-    requests, items = (side[:3] for side in dataset.pairs(TRAIN, SEARCH))
-    batch = negatives.Triples(np.zeros(3, int), requests, items, np.full(3, 4))
-    allowed = batches.without_false_negatives(batches.pool_mask(3, None), dataset, batch)
-    assert np.argwhere(~allowed).tolist() == [[0, 1], [1, 0]]
 
 
 def test_the_paper_config_runs_both_phases(folder, bert_folder, tmp_path):

@@ -1,4 +1,4 @@
-"""Against outputs of the authors' own PyTorch code."""
+"""UIA against outputs of the authors' code."""
 
 import functools
 
@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 import rankjax
-from rankcore import tensor_files, weight_maps
-from rankcore.files import Path
-from rankcore.workdir import Workdir
+from rankcore.io import tensor_files
+from rankcore.io.files import Path
+from rankcore.nn import weight_maps
+from rankcore.run.workdir import Workdir
 from rankjax import models, settings
 from tests import helpers
 from tests.helpers import ok, predict, read_lines
-from uia_jax import interchange, towers
-from uia_jax.predictor import task_number
-from unitrec_jax import bart, weights
-from unitrec_jax.predictor import Predictor
+from uia_jax.model import towers
+from uia_jax.serve.predictor import task_number
+from uia_jax.torch import interchange
 
 within = functools.partial(pytest.approx, abs=1e-4)
 
@@ -38,13 +38,6 @@ def import_uia(folder, checkpoint, workdir):
 def uia(reference, tmp_path_factory):
     folder = reference / "reference/uia-tiny"
     return folder, import_uia(folder, folder / "checkpoint", tmp_path_factory.mktemp("uia"))
-
-
-@pytest.fixture(scope="module")
-def unitrec(reference, tmp_path_factory):
-    folder, workdir = reference / "reference/unitrec-tiny", tmp_path_factory.mktemp("unitrec")
-    ok("--mode=import", f"--input={folder}/checkpoint", f"--workdir={workdir}")
-    return folder, workdir
 
 
 def uia_cases(folder):
@@ -107,54 +100,7 @@ def test_uia_personalized_scores_and_round_trip(uia, tmp_path):
     assert_same_tensors(tmp_path / "out/model.pt", folder / "personalized-checkpoint/model.pt")
 
 
-def test_round_trips_are_bit_exact(uia, unitrec, tmp_path):
-    for (folder, workdir), file in [(uia, "model.pt"), (unitrec, "pytorch_model.bin")]:
-        ok("--mode=export", f"--workdir={workdir}", f"--output={tmp_path}")
-        assert_same_tensors(tmp_path / file, folder / "checkpoint" / file)
-
-
-def open_unitrec(workdir):
-    return Predictor(settings.stored(Workdir(workdir), {}), Workdir(workdir))
-
-
-def test_unitrec_tokens_targets_and_scores(unitrec):
-    folder, workdir = unitrec
-    cases, predictor = read_lines(folder / "cases.jsonl"), open_unitrec(workdir)
-    examples = predictor.model.examples([predictor.parse(case) for case in cases])
-    for case, (history, candidates), answer in zip(
-        cases, examples, predict(workdir, cases), strict=True
-    ):
-        fields = ("history_token_ids", "history_segment_ids", "history_local_positions")
-        assert [array.tolist() for array in history] == [case[field] for field in fields]
-        assert [candidate.tokens.tolist() for candidate in candidates] == case[
-            "candidate_token_ids"
-        ]
-        for (tokens, counted), targets in zip(candidates, case["candidate_targets"], strict=True):
-            assert [
-                tokens[at + 1] if at in counted else -100 for at in range(len(tokens))
-            ] == targets
-        assert answer["discriminative"] == within(case["discriminative"])
-        assert answer["perplexity"] == within(case["perplexity"])
-
-
-def test_unitrec_losses_and_gradients(unitrec):
-    folder, workdir = unitrec
-    predictor, expected = open_unitrec(workdir), dict(np.load(folder / "gradients.npz"))
-    queries = [predictor.parse(case) for case in read_lines(folder / "cases.jsonl")]
-    network = bart.UniTRec(predictor.model.spec)
-
-    @jax.jit
-    def heads_and_gradient(params, piece):
-        return bart.losses(network, 4, params, piece), jax.grad(
-            functools.partial(bart.loss, network, 4)
-        )(params, piece)
-
-    pieces = predictor.model.recipe([queries]).pack(queries, 0)
-    heads, grads = jax.tree.map(
-        lambda *parts: sum(parts), *(heads_and_gradient(predictor.params, p) for p in pieces)
-    )
-    for head in ("discriminative", "perplexity"):
-        assert float(heads[head]) == within(float(expected.pop(f"{head}_loss")))
-    helpers.assert_close_to_largest(
-        weight_maps.to_torch(grads, weights.name_table(network.spec)), expected
-    )
+def test_the_round_trip_is_bit_exact(uia, tmp_path):
+    folder, workdir = uia
+    ok("--mode=export", f"--workdir={workdir}", f"--output={tmp_path}")
+    assert_same_tensors(tmp_path / "model.pt", folder / "checkpoint/model.pt")

@@ -1,4 +1,4 @@
-"""Personalization, and UniTRec as a reranker."""
+"""Personalization."""
 
 import random
 
@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 import rankjax
-from rankcore import store
-from rankcore.workdir import Workdir
-from rankjax import demo
+from rankcore.io import records
+from rankcore.run.workdir import Workdir
 from tests import helpers
 from tests.helpers import ok, predict, scores_by_item
-from uia_jax.dataset import Dataset
-from uia_jax.requests import Timeline
+from uia_jax.data.dataset import Dataset
+from uia_jax.data.requests import Timeline
 
 COLOURS = ["red", "green", "white", "glass"]
 THINGS = ["kettle", "tent", "mouse", "knife"]
@@ -67,7 +66,7 @@ def test_planted_tastes_are_learnt_and_shuffling_users_removes_the_gain(
 
 
 def test_a_history_is_strictly_earlier(planted):
-    dataset = store.load(Workdir(planted[0]) / "prepared", Dataset)
+    dataset = records.load(Workdir(planted[0]) / "prepared", Dataset)
     assert dataset.events.time[Timeline(dataset).before(1, 3001, 2)].tolist() == [1001, 2001]
 
 
@@ -108,35 +107,3 @@ def test_a_trained_network_survives_export_and_new_items(planted, bert_folder, t
     )
     ranker.update_items([{"item_id": "new", "text": "red tent"}], remove=["red-kettle"])
     assert "new" in [hit["item_id"] for hit in ranker.search(["tent"], 99, user_id="0")[0]]
-
-
-def test_the_reranker_orders_the_top_as_unitrec_does(uia_run, unitrec_run):
-    line = {"task": "search", "request": "tea", "k": 8}
-    both = [f"--reranker={unitrec_run}", "--rerank_depth=5"]
-    (plain,) = predict(uia_run, [line])
-    history = [{"task": "search", "request": "x", "item_id": "tent-1"}]
-    anonymous, reranked, logged = predict(
-        uia_run, [line, line | {"history": history}, line | {"user_id": "u3"}], *both
-    )
-    top, rest = plain["results"][:5], plain["results"][5:]
-    scores = rankjax.load(unitrec_run).rank([demo.texts()["tent-1"]], [hit["text"] for hit in top])[
-        "score"
-    ]
-    expected = [top[at] for at in np.argsort(scores)[::-1]] + rest
-    assert list(scores_by_item(reranked)) == [hit["item_id"] for hit in expected]
-    assert scores_by_item(anonymous) == pytest.approx(scores_by_item(plain)) and logged != anonymous
-
-
-def test_evaluate_measures_the_reranker(uia_run, unitrec_run, tmp_path):
-    ok(
-        "--mode=evaluate",
-        f"--workdir={uia_run}",
-        f"--reranker={unitrec_run}",
-        f"--output={tmp_path}",
-        "--config.evaluation.max_requests=20",
-    )
-    sections = helpers.read_json(tmp_path / "results.json")["sections"]
-    pairs = [(each["systems"]["model"], each["systems"]["UIA alone"]) for each in sections]
-    assert max(len(reranked["ndcg@10"]) for reranked, _ in pairs) == 20
-    assert all(reranked["recall@50"] == alone["recall@50"] for reranked, alone in pairs)
-    assert any(reranked["ndcg@10"] != alone["ndcg@10"] for reranked, alone in pairs)

@@ -8,8 +8,8 @@ import pytest
 from rankcore.errors import UserError
 from rankjax import settings
 from tests import fixtures, helpers
-from unitrec_jax.readers import READERS, engage, mind
-from unitrec_jax.sampling import Examples
+from unitrec_jax.data.readers import READERS, engage, mind
+from unitrec_jax.train.sampling import Examples
 
 
 def read(name, path, **changes):

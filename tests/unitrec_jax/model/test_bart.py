@@ -5,13 +5,18 @@ import jax
 import numpy as np
 import pytest
 
-from rankcore import backbone, devices, steps
-from rankjax import demo, settings
+from rankcore.runtime import devices
+from rankcore.text import backbone
+from rankcore.train import steps
+from rankjax import settings
+from rankjax.cli import demo
 from tests import helpers
-from tests.test_uia_run import rescore
-from unitrec_jax import bart, fusion, pieces, predictor, rows, scoring
-from unitrec_jax.model import Recommender
-from unitrec_jax.queries import Scores
+from tests.uia_jax.test_jobs import rescore
+from unitrec_jax.model import bart, pieces, rows, scoring
+from unitrec_jax.model.queries import Scores
+from unitrec_jax.model.recommender import Recommender
+from unitrec_jax.rank import fusion
+from unitrec_jax.serve import predictor
 
 TEXTS = list(demo.texts().values())
 

@@ -2,6 +2,6 @@
 
 from types import ModuleType
 
-from unitrec_jax.readers import engage, mind, own, quote
+from unitrec_jax.data.readers import engage, mind, own, quote
 
 READERS: dict[str, ModuleType] = {"own": own, "mind": mind, "quote": quote, "engage": engage}

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rankcore import download, files, reading
+from rankcore.data import download, streams
+from rankcore.data.sources import Dropped
 from rankcore.errors import UserError
-from rankcore.sources import Dropped
+from rankcore.io import files
 from unitrec_jax.config import UnitrecData
-from unitrec_jax.corpus import Builder, Corpus, Impression
+from unitrec_jax.data.corpus import Builder, Corpus, Impression
 
 URL = "https://github.com/zxshamson/dy-conv-rec/raw/master/Datafiles/"
 PERIODS = ("201501", "201502", "201503", "201504", "201505_valid", "201505_test")
@@ -64,7 +65,7 @@ def _parse(
     """The message lines, and the users who later join each conversation."""
     messages, joiners = [], {}
     for path in paths:
-        for where, fields in reading.tab_fields(path, encoding, (2, 9)):
+        for where, fields in streams.tab_fields(path, encoding, (2, 9)):
             if len(fields) == 2:
                 joiners[fields[0]] = fields[1].split()
                 continue

@@ -4,10 +4,11 @@ import collections
 import re
 from collections.abc import Iterator
 
-from rankcore import files, reading, sources, tables
+from rankcore.data import sources, streams, tables
 from rankcore.errors import UserError
+from rankcore.io import files
 from unitrec_jax.config import UnitrecData
-from unitrec_jax.corpus import Builder, Corpus, Impression
+from unitrec_jax.data.corpus import Builder, Corpus, Impression
 
 PARTS = ("train", "dev", "test")
 FIELD_COUNTS = {"news": (4, 5, 6, 7, 8), "behaviors": (5,)}
@@ -58,7 +59,7 @@ class Files:
 
     def rows(self, part: str, table: str) -> Rows:
         path, member = self._file(part, table)
-        return reading.tab_fields(path, self._encoding, FIELD_COUNTS[table], member)
+        return streams.tab_fields(path, self._encoding, FIELD_COUNTS[table], member)
 
     def fingerprint(self) -> dict[str, str]:
         return files.fingerprint(

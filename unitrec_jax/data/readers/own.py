@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from rankcore import shop, sources
+from rankcore.data import schema, sources
+from rankcore.data.ragged import Ragged
+from rankcore.data.schema import SPLITS, TRAIN
+from rankcore.data.sources import Source
+from rankcore.data.splits import by_recency
 from rankcore.errors import UserError
-from rankcore.names import SPLITS, TEST, TRAIN, VALID
-from rankcore.ragged import Ragged
-from rankcore.sources import Source
 from unitrec_jax.config import UnitrecData
-from unitrec_jax.corpus import Builder, Corpus, Impression
+from unitrec_jax.data.corpus import Builder, Corpus, Impression
 
 SEED = 0  # The candidates are part of the data, so every run's seed meets the same ones.
 
@@ -18,14 +19,7 @@ def clean(text: str) -> str:
 
 
 def fingerprint(data: UnitrecData) -> dict[str, str]:
-    return sources.open_source(data, shop.TABLES).fingerprint()
-
-
-def _by_recency(times: np.ndarray) -> np.ndarray:
-    """A user's last moment is `test`, the one before it `valid`; the first is always `train`."""
-    moments, moment = np.unique(times, return_inverse=True)
-    from_end = len(moments) - moment
-    return np.select([moment == 0, from_end == 1, from_end == 2], [TRAIN, TEST, VALID], TRAIN)
+    return sources.open_source(data, schema.TABLES).fingerprint()
 
 
 def _others(
@@ -41,18 +35,15 @@ def _others(
 
 
 def read(data: UnitrecData, source: Source | None = None) -> Corpus:
-    source, builder = source or sources.open_source(data, shop.TABLES), Builder()
-    items = shop.read_items(source, data, builder.dropped)
-    events = shop.read_events(source, data, items, ("user_id", "timestamp"), builder.dropped)
+    source, builder = source or sources.open_source(data, schema.TABLES), Builder()
+    items = schema.read_items(source, data, builder.dropped)
+    events = schema.read_events(source, data, items, ("user_id", "timestamp"), builder.dropped)
     for name, text in zip(items.ids.to_pylist(), items.texts.to_pylist(), strict=True):
         builder.entry(name, clean(text))
 
     order = np.lexsort((events.item, events.time))
     timelines = Ragged.grouped(events.user[order], order, len(events.users))
-    splits = events.split.copy()
-    if (splits < 0).all():
-        for rows in timelines:
-            splits[rows] = _by_recency(events.time[rows])
+    splits = by_recency(events.user, events.time) if (events.split < 0).all() else events.split
     cumulative = np.cumsum(1 + np.bincount(events.item[splits == TRAIN], minlength=len(items.ids)))
 
     rng, first = np.random.default_rng(SEED), 0

@@ -2,10 +2,11 @@
 
 import re
 
-from rankcore import download, files, reading
+from rankcore.data import download, streams
 from rankcore.errors import UserError
+from rankcore.io import files
 from unitrec_jax.config import UnitrecData
-from unitrec_jax.corpus import Builder, Corpus, Impression
+from unitrec_jax.data.corpus import Builder, Corpus, Impression
 
 URL = "https://raw.githubusercontent.com/Lingzhi-WANG/Datasets-for-Quotation-Recommendation/main/"
 FILE = "Reddit_data.json"
@@ -30,7 +31,7 @@ def read(data: UnitrecData) -> Corpus:
     pool: list[int] = []
     empty = 0
     for index, (line, record) in enumerate(
-        reading.json_values(reading.lines(path, data.encoding), str(path))
+        streams.json_values(streams.lines(path, data.encoding), str(path))
     ):
         match record:
             case [[*turns], str(quote), *_] if all(isinstance(turn, str) for turn in turns):

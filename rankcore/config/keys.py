@@ -1,4 +1,4 @@
-"""The settings that both models have, and how any config is overridden, checked and compared."""
+"""How any config is overridden, checked and compared, by dotted key."""
 
 import copy
 import dataclasses
@@ -6,7 +6,7 @@ import math
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from rankcore.errors import UserError, unknown
 
@@ -19,69 +19,6 @@ def setting(
     """A field with bounds. An `execution` key says how to run, so it may change on resume."""
     metadata = {"low": low, "high": high, "execution": execution}
     return dataclasses.field(default=default, metadata=metadata)
-
-
-@dataclasses.dataclass
-class Columns:
-    """The user's own names for our columns. `event_item_id` defaults to `item_id`."""
-
-    item_id: str = "item_id"
-    text: str = "text"
-    event_item_id: str | None = None
-    task: str = "task"
-    request: str = "request"
-    user_id: str = "user_id"
-    timestamp: str = "timestamp"
-    split: str = "split"
-
-
-@dataclasses.dataclass
-class DataConfig:
-    path: str | None = setting(None, execution=True)
-    columns: Columns = dataclasses.field(default_factory=Columns)
-    encoding: str = "utf-8"
-    date_order: Literal["day_first", "month_first"] | None = None
-
-
-@dataclasses.dataclass
-class TrainConfig:
-    batch_size: int = setting(64, low=1)
-    learning_rate: float = setting(2e-5, low=0)
-    epochs: int = setting(1, low=1)
-    max_steps: int | None = setting(None, low=0)  # Per phase; replaces `epochs` and `cpu_minutes`.
-    cpu_minutes: float | None = setting(None, low=0)  # On a CPU, caps a phase's steps.
-    warmup_share: float = setting(0.1, low=0, high=1)
-    max_warmup_steps: int | None = setting(None, low=0)
-    schedule: Literal["linear", "cosine"] = "linear"
-    beta2: float = setting(0.999, low=0, high=1)
-    epsilon: float = setting(1e-8, low=0)
-    legacy_adam: bool = False  # Epsilon before bias correction, as in old transformers.
-    weight_decay: float = setting(0.01, low=0)
-    clip_norm: float = setting(1.0, low=0)
-    validate_every: int | None = setting(None, low=1)  # Default: after each epoch.
-    keep: Literal["best", "last"] = "best"
-    checkpoint_every: int = setting(500, low=1, execution=True)
-    log_every: int = setting(10, low=1, execution=True)
-    chunk_tokens: int | None = setting(None, low=1, execution=True)  # Per device and backward pass.
-    remat: bool = setting(False, execution=True)
-    profile: bool = setting(False, execution=True)
-
-
-@dataclasses.dataclass
-class StudyConfig:
-    rows: tuple[str, ...] = setting((), execution=True)  # Default: all.
-    seeds: tuple[int, ...] = setting((), execution=True)  # Default: `seed`.
-
-
-@dataclasses.dataclass
-class RunConfig:
-    family: ClassVar[str]
-
-    seed: int = setting(0, low=0, high=2**31 - 1)
-    precision: Literal["float32", "bfloat16"] | None = setting(None, execution=True)
-    chunk_tokens: int | None = setting(None, low=1, execution=True)  # Per device, at inference.
-    train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
-    study: StudyConfig = dataclasses.field(default_factory=StudyConfig)
 
 
 def _leaves(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.Field[Any]]]:

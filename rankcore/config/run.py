@@ -1,0 +1,52 @@
+"""The settings that every model has."""
+
+import dataclasses
+from typing import ClassVar, Literal
+
+from rankcore.config.keys import setting
+
+
+@dataclasses.dataclass
+class TrainConfig:
+    batch_size: int = setting(64, low=1)
+    learning_rate: float = setting(2e-5, low=0)
+    epochs: int = setting(1, low=1)
+    max_steps: int | None = setting(None, low=0)  # Per phase; replaces `epochs` and `cpu_minutes`.
+    cpu_minutes: float | None = setting(None, low=0)  # On a CPU, caps a phase's steps.
+    warmup_share: float = setting(0.1, low=0, high=1)
+    max_warmup_steps: int | None = setting(None, low=0)
+    schedule: Literal["linear", "cosine"] = "linear"
+    beta2: float = setting(0.999, low=0, high=1)
+    epsilon: float = setting(1e-8, low=0)
+    legacy_adam: bool = False  # Epsilon before bias correction, as in old transformers.
+    weight_decay: float = setting(0.01, low=0)
+    clip_norm: float = setting(1.0, low=0)
+    validate_every: int | None = setting(None, low=1)  # Default: after each epoch.
+    keep: Literal["best", "last"] = "best"
+    checkpoint_every: int = setting(500, low=1, execution=True)
+    log_every: int = setting(10, low=1, execution=True)
+    chunk_tokens: int | None = setting(None, low=1, execution=True)  # Per device and backward pass.
+    remat: bool = setting(False, execution=True)
+    profile: bool = setting(False, execution=True)
+    fresh_learning_rate: float | None = setting(None, low=0)  # Of weights that are not pretrained.
+    validations: int | None = setting(None, low=1)  # At step 0, and so many times after it.
+    budget: Literal["counted", "measured"] = "counted"  # How `cpu_minutes` becomes steps.
+
+
+@dataclasses.dataclass
+class StudyConfig:
+    rows: tuple[str, ...] = setting((), execution=True)  # Default: all.
+    seeds: tuple[int, ...] = setting((), execution=True)  # Default: `seed`.
+
+
+@dataclasses.dataclass
+class RunConfig:
+    family: ClassVar[str]
+
+    seed: int = setting(0, low=0, high=2**31 - 1)
+    precision: Literal["float32", "bfloat16"] | None = setting(None, execution=True)
+    chunk_tokens: int | None = setting(None, low=1, execution=True)  # Per device, at inference.
+    train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
+    study: StudyConfig = dataclasses.field(default_factory=StudyConfig)
+    _: dataclasses.KW_ONLY  # So that the fields of subclasses keep their places as arguments.
+    engine: Literal["auto", "jax", "onnx", "onnx_int8"] = setting("jax", execution=True)

@@ -1,0 +1,71 @@
+"""The ways to divide events into train, valid and test. Each returns a split for every event."""
+
+import numpy as np
+
+from rankcore.data.schema import TASKS, TEST, TRAIN, VALID, Events
+from rankcore.errors import UserError
+
+ENDS = (0.8, 0.9)  # Of train and of valid, as shares.
+
+
+def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return first.astype(np.int64) << 32 | second
+
+
+def _by_place(place: np.ndarray) -> np.ndarray:
+    return np.digitize(place, [int(end * len(place)) for end in ENDS]).astype(np.int8)
+
+
+def by_time(times: np.ndarray) -> np.ndarray:
+    return _by_place(np.argsort(np.argsort(times, kind="stable")))
+
+
+def by_group(groups: np.ndarray, *seed: int) -> np.ndarray:
+    """At random, with equal values of `groups` kept together."""
+    distinct, member = np.unique(groups, return_inverse=True)
+    return _by_place(np.random.default_rng(seed).permutation(len(distinct)))[member]
+
+
+def by_recency(users: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """A user's last moment is `test`, the one before it `valid`; the first is always `train`."""
+    order = np.lexsort((times, users))
+    user, time = users[order], times[order]
+    moment = np.cumsum((np.diff(user, prepend=-2) != 0) | (np.diff(time, prepend=np.nan) != 0))
+    first, last = (
+        moment[np.searchsorted(user, user)],
+        moment[np.searchsorted(user, user, "right") - 1],
+    )
+    split = np.empty(len(order), np.int8)
+    split[order] = np.select(
+        [moment == first, moment == last, moment == last - 1], [TRAIN, TEST, VALID], TRAIN
+    )
+    return split
+
+
+def resolve(events: Events, method: str, otherwise: str = "request") -> str:
+    """`auto` is the first that the events allow of `given`, `time` and `otherwise`."""
+    timed = np.isfinite(events.time).all()
+    possible = {"given": (events.split >= 0).all(), "time": timed, "recency": timed}
+    if method == "auto":
+        return next((name for name in ("given", "time") if possible[name]), otherwise)
+    if not possible.get(method, True):
+        column = "split" if method == "given" else "timestamp"
+        raise UserError(f"data.split={method} needs a {column} on every event. Try `auto`.")
+    return method
+
+
+def divide(events: Events, source: np.ndarray, method: str, seed: int) -> np.ndarray:
+    """`source` is the ESCI query or the user that each event came from, or -1."""
+    if method == "given":
+        return events.split.astype(np.int8)
+    if method == "time":
+        return by_time(events.time)
+    if method == "recency":
+        return by_recency(events.user, events.time)
+    if method == "query":  # An event without a source goes with its request, in every task.
+        return by_group(np.where(source >= 0, source, -1 - events.request), seed)
+    groups = events.request if method == "request" else pair_codes(events.request, events.item)
+    split = np.zeros(len(groups), np.int8)
+    for task in range(len(TASKS)):
+        split[events.task == task] = by_group(groups[events.task == task], seed, task)
+    return split

@@ -1,0 +1,1 @@
+"""Metrics, stored results and the report."""

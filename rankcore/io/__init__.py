@@ -1,0 +1,1 @@
+"""Stored files that appear whole or not at all."""

@@ -1,0 +1,18 @@
+"""The encoder families, by Hugging Face's `model_type`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rankcore.nn.encoders.base import Spec, abstract_params, embed, pretrained_params, unit
+from rankcore.nn.encoders.bert import BertSpec
+
+__all__ = ["FAMILIES", "Spec", "abstract_params", "embed", "pretrained_params", "spec_of", "unit"]
+
+FAMILIES: dict[str, type[Spec]] = {
+    "bert": BertSpec,
+    "roberta": BertSpec,
+}
+
+
+def spec_of(config: Mapping[str, Any], pooling: str, dtype: str, rate: float | None = None) -> Spec:
+    return FAMILIES[config["model_type"]].from_config(config, pooling, dtype, rate)

@@ -1,0 +1,1 @@
+"""The process: its devices, its fellow hosts, its terminal and its interrupts."""

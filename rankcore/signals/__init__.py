@@ -1,0 +1,1 @@
+"""Ways to propose and score items, and their blend."""

@@ -1,0 +1,1 @@
+"""Pretrained tokenizers, and token ids packed into rows."""

@@ -1,0 +1,71 @@
+"""Caps and negatives."""
+
+import numpy as np
+
+from rankcore.data.schema import COMPLEMENT, SEARCH, SIMILAR, TRAIN
+from rankcore.io import files
+from tests.uia_jax.data.test_dataset import load
+from uia_jax.train import batches, negatives
+
+
+def test_caps_are_drawn_anew_for_each_phase(folder):
+    config, dataset = load(folder, **{"data.max_per_query": 1})
+    (requests, first), (_, second) = (
+        negatives.capped_pairs(dataset, config.data, SEARCH, 0, p) for p in (1, 2)
+    )
+    assert len(requests) == len(set(requests)) == 32 and (first != second).any()
+
+
+def triples(folder, tmp_path, phase, task, offered, **changes):
+    config, dataset = load(folder, **changes)
+
+    def retrieve(_, requests):
+        return [offered(dataset, request) for request in requests]
+
+    return dataset, negatives.task_triples(
+        dataset, config, phase, task, retrieve, files.Path(tmp_path)
+    )
+
+
+def test_search_negatives_prefer_the_positives_substitutes_then_complements(folder, tmp_path):
+    dataset, found = triples(folder, tmp_path, 1, SEARCH, lambda *_: np.arange(4, 200, 5))
+    known = dataset.positives
+    for positive, negative in zip(found.positive, found.negative, strict=True):
+        offers = known[SIMILAR][positive], known[COMPLEMENT][positive], np.arange(4, 200, 5)
+        assert negative in next(offer for offer in offers if len(offer))
+
+
+def test_a_short_bm25_list_loses_its_pairs(folder, tmp_path):
+    _, found = triples(
+        folder, tmp_path, 1, COMPLEMENT, lambda _, request: np.arange(9 + request % 2)
+    )
+    assert (
+        len(found.request)
+        and (found.request % 2).all()
+        and (found.negative != found.positive).all()
+    )
+
+
+def test_mined_negatives_are_never_training_positives(folder, tmp_path):
+    _, found = triples(
+        folder, tmp_path, 2, SEARCH, lambda d, request: np.append(d.positives[SEARCH][request], 4)
+    )
+    assert set(found.negative) == {4}
+
+
+def test_half_qbe_halves_only_similar(folder, tmp_path):
+    half = {"data.similar_share": 0.5}
+    counts = [
+        len(triples(folder, tmp_path / str(t), 1, t, lambda *_: np.arange(50), **half)[1].task)
+        for t in range(3)
+    ]
+    assert counts == [64, 32, 64]
+
+
+def test_false_negatives_are_masked(folder):
+    _, dataset = load(folder)
+    # The first two share a query.
+    requests, items = (side[:3] for side in dataset.pairs(TRAIN, SEARCH))
+    batch = negatives.Triples(np.zeros(3, int), requests, items, np.full(3, 4))
+    allowed = batches.without_false_negatives(batches.pool_mask(3, None), dataset, batch)
+    assert np.argwhere(~allowed).tolist() == [[0, 1], [1, 0]]

@@ -1,0 +1,1 @@
+"""UIA's data sets, as arrays."""

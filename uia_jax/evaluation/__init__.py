@@ -1,0 +1,1 @@
+"""How UIA is scored, and the published figures."""

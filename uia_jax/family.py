@@ -1,0 +1,39 @@
+"""UIA as the front door sees it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rankcore.config import Variant
+from rankcore.evaluation.report.comparison import Published
+from rankcore.run.workdir import Workdir
+from uia_jax import jobs
+from uia_jax.config import VARIANTS, UiaConfig, recommended
+from uia_jax.evaluation.published import FIGURES, SOURCE
+from uia_jax.serve.predictor import Predictor
+from uia_jax.serve.ranker import UiaRanker
+from uia_jax.torch import interchange
+
+
+class Uia:
+    config = UiaConfig
+    variants: Mapping[str, Variant] = VARIANTS
+    published: Published = FIGURES
+    published_source = SOURCE
+
+    recommended = staticmethod(recommended)
+    fingerprint = staticmethod(jobs.fingerprint)
+    run = staticmethod(jobs.run)
+    evaluate = staticmethod(jobs.evaluate)
+    import_checkpoint = staticmethod(interchange.import_checkpoint)
+    export = staticmethod(interchange.export)
+
+    def predictor(self, config: UiaConfig, workdir: Workdir) -> Predictor:
+        return Predictor(config, workdir)
+
+    def ranker(self, config: UiaConfig, workdir: Workdir) -> UiaRanker:
+        return UiaRanker(config, workdir)
+
+    def parity(self, config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) -> Any:
+        from uia_jax.torch import parity  # It imports PyTorch.
+
+        return parity.subject(config, workdir, texts)

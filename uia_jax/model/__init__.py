@@ -1,0 +1,1 @@
+"""UIA's networks, as pure functions."""

@@ -1,0 +1,1 @@
+"""From UIA's scores to rankings."""

@@ -1,0 +1,1 @@
+"""A finished UIA workdir, answering requests."""

@@ -1,0 +1,1 @@
+"""UIA to and from PyTorch."""

@@ -1,0 +1,1 @@
+"""What UIA gives the training loop."""

@@ -1,0 +1,1 @@
+"""UniTRec's data sets, as arrays."""

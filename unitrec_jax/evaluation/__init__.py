@@ -1,0 +1,1 @@
+"""How UniTRec is scored, and the published figures."""

@@ -1,0 +1,1 @@
+"""UniTRec's networks, as pure functions."""

@@ -1,0 +1,1 @@
+"""From UniTRec's scores to rankings."""

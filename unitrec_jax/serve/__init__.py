@@ -1,0 +1,1 @@
+"""A finished UniTRec workdir, answering requests."""

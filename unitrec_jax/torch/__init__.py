@@ -1,0 +1,1 @@
+"""UniTRec to and from PyTorch."""

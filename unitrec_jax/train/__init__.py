@@ -1,0 +1,1 @@
+"""What UniTRec gives the training loop."""
