@@ -34,7 +34,10 @@ class Step(NamedTuple):
 
     def __call__(self, state: optimizer.State, batch: Any) -> Any:
         return optimizer.update(
-            TrainConfig(), 1000, state, jax.grad(self.loss)(state.params, batch)
+            TrainConfig(),
+            optimizer.Span(1000, 100),
+            state,
+            jax.grad(self.loss)(state.params, batch),
         )
 
     @property

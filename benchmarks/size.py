@@ -97,7 +97,7 @@ def _searched(folder: pathlib.Path, name: str, search: Any) -> str:
 
 def search(folder: pathlib.Path) -> str:
     from rankcore.io import files
-    from rankcore.signals.dense import ExactIndex
+    from rankcore.signals.exact import ExactIndex
 
     vectors = files.read_array(files.Path(folder / "vectors.npy"))
     result = _searched(folder, "ours", ExactIndex(vectors).search)

@@ -27,6 +27,7 @@ from uia_jax.model.towers import Towers
 from uia_jax.torch import interchange
 from uia_jax.train import negatives
 from uia_jax.train.batches import Batches
+from uia_jax.train.settings import Tuning
 from unitrec_jax.config import UnitrecModel, paper_training
 from unitrec_jax.model import bart, pieces, scoring, weights
 from unitrec_jax.model.framing import Candidate, History
@@ -107,8 +108,10 @@ def _uia(options: Options, name: str) -> tuple[Any, ...]:
     config: Any = settings.load(name, changes | {"model.backbone": source})
     backbone = backbones.fetch(source, encoders.FAMILIES)
     tables = dataset.open_source(config.data) if options.data else sources.Memory(shapes.shop(7266))
-    data = dataset.tokenized(dataset.untokenized(tables, config.data), backbone.tokenizer, config)
-    towers = Towers.from_config(config, backbone)
+    data = dataset.tokenized(
+        dataset.untokenized(tables, config.data), backbone.tokenizer, config.model.longest
+    )
+    towers = Towers.of(config.model, backbone)
     params = towers.from_one(
         encoders.pretrained_params(towers.spec, backbones.weights(source), source)
     )
@@ -118,6 +121,7 @@ def _uia(options: Options, name: str) -> tuple[Any, ...]:
 def uia_training(side: str, options: Options) -> Side:
     """The paper's recipe at batch 64: two towers, CLS pooling, dropout."""
     config, backbone, data, towers, params = _uia(options, "uia_esci")
+    tuning = Tuning.of(config)
     bm25 = Bm25.build(data.items.texts.to_pylist())
 
     def mined(task: int) -> negatives.Triples:
@@ -125,10 +129,12 @@ def uia_training(side: str, options: Options) -> Side:
             return bm25.search(data.texts.take(requests).to_pylist(), config.negatives.depth)
 
         with tempfile.TemporaryDirectory() as folder:
-            return negatives.task_triples(data, config, 1, task, retrieve, files.Path(folder))
+            return negatives.task_triples(
+                data, tuning.mining, 1, task, retrieve, files.Path(folder)
+            )
 
     triples = negatives.Triples.joined([mined(task) for task in range(3)])
-    batches = Batches(config, towers, backbone.tokenizer, data, triples, 1)
+    batches = Batches(tuning, towers, backbone.tokenizer, data, triples, 1)
     rounds = range(options.rounds)
     if side == OURS:
         segments = [
@@ -171,7 +177,7 @@ def indexing(side: str, options: Options) -> Side:
     by_length = sorted(texts, key=len)
     lengths = np.minimum(data.tokens.lengths[: len(texts)] + 2, config.model.max_item_tokens)
     if side == OURS:
-        encoder = Encoder(config, backbone, devices.replicate(params))
+        encoder = Encoder(config.model, backbone, devices.replicate(params), config.execution)
 
         def encode(texts: list[str]) -> Any:
             return encoder.items(encoder.tokenize(texts))

@@ -1,5 +1,6 @@
 """Opening and training models from Python."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +37,8 @@ def train(
     `config` is as in `--config`. `items` and `events` replace `data.path`: each is a list of dicts,
     a dict of columns, or a pandas, Polars or Arrow table.
     """
-    chosen, opened, source = settings.load(config, overrides), Workdir(workdir), None
+    opened, source = Workdir(workdir), None
+    chosen = settings.for_run(config, overrides, opened)
     if (items is None) != (events is None):
         raise UserError("Pass both `items` and `events`, or neither.")
     if items is not None:
@@ -47,4 +49,4 @@ def train(
         reporting.write(
             opened.path, chosen, [reporting.run_of(opened, reporting.label_of(chosen), found)]
         )
-    return load(workdir, {"precision": chosen.precision, "chunk_tokens": chosen.chunk_tokens})
+    return load(workdir, dataclasses.asdict(chosen.execution))

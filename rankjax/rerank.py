@@ -1,5 +1,6 @@
 """Both models together: UIA retrieves, and UniTRec reorders the top for one user's history."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,11 +15,12 @@ from rankcore.io import records
 from rankcore.run import preparation
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
+from rankcore.signals.blend import Ranking
+from rankcore.signals.requests import Request, timed
 from uia_jax.config import UiaConfig
 from uia_jax.data.dataset import Dataset
-from uia_jax.data.requests import Request, Timeline
 from uia_jax.evaluation import protocol
-from uia_jax.rank.blending import Ranking
+from uia_jax.evaluation.queries import Judging, judged
 from uia_jax.serve import serving
 from unitrec_jax.config import UnitrecConfig
 
@@ -41,9 +43,7 @@ class Reranker:
         for block in progress.blocks(len(known), BLOCK, "Reranking"):
             lines = [
                 {
-                    "history": items.texts.take(
-                        [past.item for past in requests[at].history]
-                    ).to_pylist(),
+                    "history": items.texts.take(requests[at].history.items).to_pylist(),
                     "candidates": items.texts.take(rankings[at].rows[: self.depth]).to_pylist(),
                 }
                 for at in known[block]
@@ -76,12 +76,12 @@ def evaluate(
     if workdir.imported:
         raise UserError("Evaluating a reranker needs a UIA workdir that was run on the events.")
     dataset = records.load(workdir / preparation.STAGE, Dataset)
-    if not Timeline(dataset).usable.any():
+    if not timed(dataset.events).any():
         raise UserError("Evaluating a reranker needs events with a user_id and a timestamp.")
     retriever, sections = serving.load(config, workdir, generation=0), []
-    by_user = configs.override(config, {"evaluation.per_user": True})
-    history = max(reranker.turns, config.personalization.history)
-    for queries in protocol.judged(dataset, by_user, TEST, history=history):
+    by_user = Judging.of(configs.override(config, {"evaluation.per_user": True}))
+    by_user = dataclasses.replace(by_user, history=max(reranker.turns, by_user.history))
+    for queries in judged(dataset, by_user, TEST):
         systems = protocol.rank_with_baselines(retriever, queries)
         retrieved = systems.pop(results.MODEL)
         reranked = reranker(dataset.items, queries.requests, retrieved)

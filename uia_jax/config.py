@@ -11,11 +11,17 @@ Task = Literal["search", "similar", "complement"]
 
 
 @dataclasses.dataclass
-class UiaData(DataConfig):
+class Reading(DataConfig):
+    """What decides the items, the events and their split."""
+
     format: Literal["own", "esci"] = "own"
     locale: str = "us"
     split: Literal["auto", "given", "time", "request", "triple", "query"] = "auto"
     split_seed: int = setting(4680, low=0)
+
+
+@dataclasses.dataclass
+class UiaData(Reading):
     tasks: tuple[Task, ...] = TASKS
     max_per_query: int | None = setting(10, low=1)  # Training positives kept per request.
     max_per_anchor: int | None = setting(5, low=1)
@@ -34,6 +40,10 @@ class UiaModel:
     dropout: float | None = setting(None, low=0, high=0.9)  # Default: the backbone's.
     max_tokens: int = setting(128, low=16)
     max_item_tokens: int = setting(256, low=16)  # When indexing.
+
+    @property
+    def longest(self) -> int:
+        return max(self.max_tokens, self.max_item_tokens)
 
 
 @dataclasses.dataclass

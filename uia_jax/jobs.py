@@ -1,6 +1,7 @@
 """UIA's `run` and `evaluate`."""
 
 import dataclasses
+import functools
 
 from rankcore import config as configs
 from rankcore.data.schema import SIMILAR, TASKS, TEST
@@ -12,17 +13,22 @@ from rankcore.nn import encoders
 from rankcore.run import preparation
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
+from rankcore.signals.popularity import Popularity
 from rankcore.text.backbone import Backbone
 from rankcore.train import steps
-from uia_jax.config import UiaConfig
+from uia_jax.config import Reading, UiaConfig
 from uia_jax.data import dataset as datasets
 from uia_jax.data.dataset import Dataset
-from uia_jax.evaluation import protocol
+from uia_jax.evaluation import protocol, queries
+from uia_jax.evaluation.queries import Judging
 from uia_jax.model.towers import Towers
-from uia_jax.rank import catalogue
+from uia_jax.rank import retrieval
+from uia_jax.rank.retrieval import Retriever
 from uia_jax.serve import serving
-from uia_jax.train import negatives, personal_training
-from uia_jax.train.stages import Stages
+from uia_jax.train import negatives, personal_training, selection, stages
+from uia_jax.train.personal_training import Personalizing
+from uia_jax.train.settings import Tuning
+from uia_jax.train.workshop import UNTUNED, Workshop, evidence_of
 
 
 def _check_test(config: UiaConfig, dataset: Dataset) -> None:
@@ -33,17 +39,23 @@ def _check_test(config: UiaConfig, dataset: Dataset) -> None:
         )
 
 
+def _personalizing(config: UiaConfig) -> Personalizing:
+    return Personalizing(config.seed, config.personalization, config.train)
+
+
 def _check(config: UiaConfig, dataset: Dataset) -> None:
-    progress.say(protocol.protocol(dataset, config)["Data"] + f" Split: {dataset.split_by}.")
-    examples = 0
+    progress.say(
+        protocol.protocol(dataset, Judging.of(config))["Data"] + f" Split: {dataset.split_by}."
+    )
+    examples, caps = 0, configs.part(negatives.Caps, config.data)
     for task in map(TASKS.index, config.data.tasks):
-        pairs = len(negatives.capped_pairs(dataset, config.data, task, config.seed, 1)[0])
+        pairs = len(negatives.capped_pairs(dataset, caps, task, config.seed, 1)[0])
         examples += round(pairs * (config.data.similar_share if task == SIMILAR else 1))
     steps.check_batch(config.train, examples)
     _check_test(config, dataset)
     if config.personalization.enabled:
-        timed = int(personal_training.training_timeline(dataset).usable.sum())
-        steps.check_batch(personal_training.train_config(config), timed, "personalization")
+        timed = len(personal_training.training_rows(dataset))
+        steps.check_batch(_personalizing(config).train, timed, "personalization")
 
 
 def fingerprint(config: UiaConfig) -> dict[str, str]:
@@ -54,23 +66,54 @@ def prepare(config: UiaConfig, workdir: Workdir, source: Source | None = None) -
     source = source or datasets.open_source(config.data)
 
     def tokenize(dataset: Dataset, backbone: Backbone) -> Dataset:
-        Towers.from_config(config, backbone)  # Refuses an unsupported pooling.
-        return datasets.tokenized(dataset, backbone.tokenizer, config)
+        Towers.of(config.model, backbone)  # Refuses an unsupported pooling.
+        return datasets.tokenized(dataset, backbone.tokenizer, config.model.longest)
 
-    drawn_later = ("tasks", "max_per_query", "max_per_anchor", "similar_share", "drop_identical")
-    reading = {k: v for k, v in configs.experiment(config.data).items() if k not in drawn_later}
+    reading = configs.part(Reading, config.data)
     return preparation.prepare(
         workdir,
         config,
         source.fingerprint(),
         Dataset,
-        key=[reading, config.model.max_tokens, config.model.max_item_tokens],
+        key=[configs.experiment(reading), config.model.longest],
         backbone=config.model.backbone,
         architectures=encoders.FAMILIES,
-        read=lambda: datasets.untokenized(source, config.data),
+        read=lambda: datasets.untokenized(source, reading),
         check=lambda dataset: _check(config, dataset),
         tokenize=tokenize,
     )
+
+
+def _train(config: UiaConfig, workdir: Workdir, dataset: Dataset) -> None:
+    reading = configs.experiment(configs.part(Reading, config.data)) | {"split": dataset.split_by}
+    workshop = Workshop(workdir, dataset, [workdir.record["data"], reading], config.execution)
+    tuning, personalizing = Tuning.of(config), _personalizing(config)
+    validation = queries.validation(dataset, tuning.judging)
+    open_weights = functools.partial(workshop.open, config.model, settings=tuning.judging.retrieval)
+
+    names = stages.train(workshop, tuning, config.phases)
+    if config.serves_best:
+        name, retriever = selection.choose(names, open_weights, validation)
+    else:
+        name, retriever = names[-1], open_weights(names[-1])
+    if name == UNTUNED:
+        workdir.save_weights(name, retriever.encoder.params)
+    weights = {"towers": name}
+    if config.personalization.enabled and personalizing.train.max_steps != 0:
+        key = [workshop.key(tuning, personalizing), name]
+        weights["personal"], retriever = personal_training.train(
+            workdir, retriever, dataset, personalizing, validation, key
+        )
+        if config.serves_best and validation:
+            retriever = selection.blended(retriever, validation, "personalized").retriever
+    blends = [
+        f"{TASKS[task]}{' (personal)' if personal else ''}: {blend}"
+        for (task, personal), blend in retriever.blends.items()
+    ]
+    description = "; ".join([f"weights {' and '.join(weights.values())}", *blends])
+    progress.say(f"Serving {description}.")
+    serving.save_histories(workdir, dataset)
+    serving.save(workdir, retriever, weights, description)
 
 
 def run(config: UiaConfig, workdir: Workdir, source: Source | None = None) -> results.Results:
@@ -78,23 +121,29 @@ def run(config: UiaConfig, workdir: Workdir, source: Source | None = None) -> re
     if files.exists(workdir / "metrics.json"):
         return results.load(workdir)
     if not files.exists(workdir / "serving.json"):
-        Stages(config, workdir, dataset).run()
+        _train(config, workdir, dataset)
     return evaluate(config, workdir)
+
+
+def _on_own_data(config: UiaConfig, imported: Retriever) -> tuple[Retriever, Dataset]:
+    dataset = datasets.untokenized(datasets.open_source(config.data), config.data)
+    _check_test(config, dataset)
+    catalogue, items = imported.catalogue, dataset.items
+    if (catalogue.items.ids, catalogue.items.texts) != (items.ids, items.texts):
+        catalogue = retrieval.catalogue_of(items, imported.encoder)
+    popularity = Popularity.fit(evidence_of(dataset, imported.encoder, catalogue.towers.vectors))
+    catalogue = dataclasses.replace(
+        catalogue, signals=catalogue.signals | {Popularity.name: popularity}
+    )
+    # The network's user rows are not this data's, so it is the towers that are scored.
+    return dataclasses.replace(imported, catalogue=catalogue, personal=None), dataset
 
 
 def evaluate(config: UiaConfig, workdir: Workdir) -> results.Results:
     retriever = serving.load(config, workdir, generation=0)
-    if not workdir.imported:
-        return protocol.evaluate(
-            retriever, records.load(workdir / preparation.STAGE, Dataset), workdir
-        )
-    dataset = datasets.untokenized(datasets.open_source(config.data), config.data)
-    _check_test(config, dataset)
-    dataset = datasets.tokenized(dataset, workdir.backbone.tokenizer, config)
-    indexed = retriever.catalogue
-    if indexed.items != dataset.items:
-        indexed = catalogue.of_items(dataset.items, retriever.encoder)
-    indexed = dataclasses.replace(indexed, popularity=catalogue.popularity(dataset))
-    # The network's user rows are not this data's, so it is the towers that are scored.
-    plain = dataclasses.replace(retriever, catalogue=indexed, personal=None)
-    return protocol.evaluate(plain, dataset, workdir)
+    if workdir.imported:
+        retriever, dataset = _on_own_data(config, retriever)
+    else:
+        dataset = records.load(workdir / preparation.STAGE, Dataset)
+    paper_data = datasets.READERS[config.data.format].paper_data
+    return protocol.evaluate(retriever, dataset, Judging.of(config), workdir, paper_data)

@@ -7,14 +7,16 @@ from rankcore.config.keys import (
     experiment,
     flatten,
     override,
+    part,
     setting,
     with_variant,
 )
-from rankcore.config.run import RunConfig, StudyConfig, TrainConfig
+from rankcore.config.run import Execution, RunConfig, StudyConfig, TrainConfig
 
 __all__ = [
     "Columns",
     "DataConfig",
+    "Execution",
     "RunConfig",
     "StudyConfig",
     "TrainConfig",
@@ -23,6 +25,7 @@ __all__ = [
     "experiment",
     "flatten",
     "override",
+    "part",
     "setting",
     "with_variant",
 ]

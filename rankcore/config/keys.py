@@ -44,6 +44,12 @@ def experiment(config: Any) -> dict[str, Any]:
     }
 
 
+def part(kind: type[T], *configs: Any) -> T:
+    """A smaller config, each of whose fields comes from the first of `configs` that has it."""
+    names = (field.name for field in dataclasses.fields(kind))  # type: ignore[arg-type]
+    return kind(**{n: next(getattr(c, n) for c in configs if hasattr(c, n)) for n in names})
+
+
 def dotted(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Turns a stored config back into overrides."""
     flat: dict[str, Any] = {}

@@ -39,6 +39,15 @@ class StudyConfig:
     seeds: tuple[int, ...] = setting((), execution=True)  # Default: `seed`.
 
 
+@dataclasses.dataclass(frozen=True)
+class Execution:
+    """How a model is run. None of it defines the experiment."""
+
+    precision: str | None = setting(None, execution=True)
+    chunk_tokens: int | None = setting(None, execution=True)
+    engine: str = setting("jax", execution=True)
+
+
 @dataclasses.dataclass
 class RunConfig:
     family: ClassVar[str]
@@ -50,3 +59,7 @@ class RunConfig:
     study: StudyConfig = dataclasses.field(default_factory=StudyConfig)
     _: dataclasses.KW_ONLY  # So that the fields of subclasses keep their places as arguments.
     engine: Literal["auto", "jax", "onnx", "onnx_int8"] = setting("jax", execution=True)
+
+    @property
+    def execution(self) -> Execution:
+        return Execution(self.precision, self.chunk_tokens, self.engine)

@@ -13,13 +13,13 @@ import filelock
 from rankcore import config as configs
 from rankcore.errors import UserError
 from rankcore.io import files, records, tensor_files
+from rankcore.run import migrations
+from rankcore.run.migrations import FORMAT_VERSION
 from rankcore.runtime import devices, hosts
 from rankcore.text.backbone import Backbone
 
 C = TypeVar("C", bound=configs.RunConfig)
 
-# The version of everything in a workdir. Raise it, with a migration, when any stored file changes.
-FORMAT_VERSION = 1
 PACKAGES = ("rankjax", "jax", "flax", "optax", "orbax-checkpoint", "transformers", "numpy")
 
 
@@ -31,6 +31,7 @@ def _versions() -> dict[str, str]:
 class Workdir:
     def __init__(self, path: files.PathLike, study: files.Path | None = None) -> None:
         self.path = files.resolve(path)
+        self.recipe: dict[str, Any] | None = None  # Where the settings of a new run came from.
         self._study = study
 
     def __truediv__(self, name: str) -> files.Path:
@@ -80,7 +81,7 @@ class Workdir:
                 f"{self.path} has format {record['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade rankjax."
             )
-        return record
+        return migrations.current("config", record)
 
     def config(self, kind: type[C]) -> C:
         """The stored config. A key added since then has its default."""
@@ -115,6 +116,7 @@ class Workdir:
             "format_version": FORMAT_VERSION,
             "model": config.family,
             "config": dataclasses.asdict(config),
+            "recipe": self.recipe,
             "data": dict(data),
             "versions": _versions(),
         }
@@ -135,7 +137,17 @@ class Workdir:
         """Which weights answer requests. Written last by training and by import."""
         if not (self / "serving.json").exists():
             raise UserError(f"{self.path} has no model yet. Finish its run with the same command.")
-        return files.read_json(self / "serving.json")
+        return migrations.current("serving", files.read_json(self / "serving.json"))
+
+    def serve(self, record: Mapping[str, Any]) -> None:
+        self.raise_format()
+        files.write_json(self / "serving.json", migrations.stamped(dict(record)))
+
+    def raise_format(self) -> None:
+        """Makes an earlier release ask for an upgrade, rather than misread what we write."""
+        path = self / "config.json"
+        if hosts.agree(path.exists() and files.read_json(path)["format_version"] < FORMAT_VERSION):
+            files.write_json(path, self.record)
 
     def _pointer(self, stage: str, key: Any) -> files.Path | None:
         return self._study / ".shared" / files.digest([stage, key]) if self._study else None

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,8 @@ import scipy.sparse
 
 from rankcore.data import tables
 from rankcore.data.ragged import Ragged
+from rankcore.signals.base import Change, Evidence, Proposal, among, top
+from rankcore.signals.requests import Request
 
 
 @functools.cache
@@ -29,17 +31,11 @@ def _analyse(texts: Sequence[str]) -> Any:
     return _bm25s().tokenize(list(texts), stopwords="en", stemmer=stemmer, show_progress=False)
 
 
-def top(items: np.ndarray, scores: np.ndarray, k: int) -> np.ndarray:
-    """The positions of the `k` best scores; of equal ones, the lower item first."""
-    near = np.arange(len(scores))
-    if len(scores) > k:
-        near = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
-    return near[np.lexsort((items[near], -scores[near]))[:k]]
-
-
 @dataclasses.dataclass(frozen=True)
 class Bm25:
     """The weight of each term in each item that has it."""
+
+    name: ClassVar[str] = "bm25"
 
     terms: pa.Array
     postings: Ragged
@@ -47,7 +43,7 @@ class Bm25:
     size: int
 
     @classmethod
-    def build(cls, texts: Sequence[str]) -> "Bm25":
+    def build(cls, texts: Sequence[str]) -> Self:
         analysed = _analyse(texts)
         terms = sorted(analysed.vocab, key=analysed.vocab.get)
         if not any(analysed.ids):
@@ -82,3 +78,17 @@ class Bm25:
     def search(self, queries: Sequence[str], k: int) -> list[np.ndarray]:
         """The best items of each query; fewer than `k` where fewer match."""
         return [items[top(items, scores, k)] for items, scores in self.matches(queries)]
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        return cls.build(evidence.items.texts.to_pylist())
+
+    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
+        """Scores are shares of the request's best, so that they compare between requests."""
+        matches = self.matches([request.text for request in requests])
+        for request, (items, scores) in zip(requests, matches, strict=True):
+            best = scores[request.permits(items)].max(initial=1e-9)
+            yield among(request, items, scores / best, depth)
+
+    def update(self, change: Change) -> Self:
+        return self.build(change.items.texts.to_pylist())

@@ -1,72 +1,46 @@
-"""Exact inner-product search on the devices, one chunk of the index at a time.
+"""The product of a request's vector with each item's."""
 
-Axes: Q queries, C rows of a chunk, D width, N devices, K results.
-"""
-
+import dataclasses
 import functools
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from rankcore.runtime import devices
-from rankcore.text import packing
-
-CHUNK_ROWS = 16384  # Per device. With QUERY_BLOCKS[-1] queries, its scores take 64 MB.
-QUERY_BLOCKS = (1, 16, 128, 1024)
-MIN_DEPTH = 128  # Every smaller k shares one program.
+from rankcore.signals.base import Change, Evidence, Proposal, top
+from rankcore.signals.exact import ExactIndex
+from rankcore.signals.requests import Request
 
 
-def _merge(best: Any, queries_QxD: jax.Array, chunk_CxD: jax.Array, start: Any, size: Any) -> Any:
-    """Each device's best so far, merged with its rows of a chunk."""
-    scores_QxNxK, rows_QxNxK = best
-    queries, shards, depth = scores_QxNxK.shape
-    rows_C = start + jnp.arange(len(chunk_CxD))
-    scores = jnp.where(rows_C < size, queries_QxD @ chunk_CxD.T, -jnp.inf)
-    # The best go first: they win ties, and a CPU's heap then has little to replace.
-    scores = jnp.concatenate([scores_QxNxK, scores.reshape(queries, shards, -1)], axis=2)
-    scores, kept = jax.lax.top_k(scores, depth)
-    old = jnp.take_along_axis(rows_QxNxK, kept, axis=2, mode="clip")
-    new = rows_C.reshape(shards, -1)[:, :1] + kept - depth
-    return scores, jnp.where(kept < depth, old, new)
+@dataclasses.dataclass(frozen=True)
+class Dense:
+    name: ClassVar[str] = "towers"
 
+    vectors: np.ndarray
 
-@functools.cache
-def _program() -> Any:
-    return devices.jit(_merge)
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        return cls(evidence.vectors)
 
+    @functools.cached_property
+    def index(self) -> ExactIndex:
+        return ExactIndex(self.vectors)
 
-class ExactIndex:
-    """Shards `vectors` over the devices. A CPU reads a memory-mapped array in place."""
+    def _score(self, vector: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.vectors[rows] @ vector
 
-    def __init__(self, vectors: np.ndarray, chunk_rows: int = CHUNK_ROWS) -> None:
-        self.size = len(vectors)
-        self._rows = min(chunk_rows, packing.round_up(self.size / devices.count(), 256))
-        self._rows *= devices.count()
-        self._chunks = []
-        for start in range(0, self.size, self._rows):
-            chunk = vectors[start : start + self._rows]
-            if len(chunk) < self._rows:
-                chunk = np.pad(chunk, [(0, self._rows - len(chunk)), (0, 0)])
-            self._chunks.append(devices.shard(chunk))
+    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
+        spare = max(len(request.barred) for request in requests)
+        found = self.index.search(np.stack([request.vector for request in requests]), depth + spare)
+        for request, scores, rows in zip(requests, *found, strict=True):
+            kept = np.flatnonzero(request.permits(rows))[:depth]
+            if len(kept) < depth and len(rows) < len(self.vectors):
+                rows = np.flatnonzero(request.permits(np.arange(len(self.vectors))))
+                scores = self._score(request.vector, rows)
+                kept = top(rows, scores, depth)
+            yield Proposal(rows[kept], scores[kept], functools.partial(self._score, request.vector))
 
-    def search(self, queries_QxD: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Scores and rows, each [Q, min(k, size)], best first."""
-        k = min(k, self.size)
-        depth = max(MIN_DEPTH, 1 << (k - 1).bit_length())
-        scores = np.empty((len(queries_QxD), k), np.float32)
-        rows = np.empty((len(queries_QxD), k), np.int32)
-        for at in range(0, len(queries_QxD), QUERY_BLOCKS[-1]):
-            part = queries_QxD[at : at + QUERY_BLOCKS[-1]]
-            size = next(size for size in QUERY_BLOCKS if size >= len(part))
-            block = devices.replicate(np.pad(part, [(0, size - len(part)), (0, 0)]))
-            shape = size, devices.count(), depth
-            best = devices.replicate((np.full(shape, -np.inf, "f4"), np.zeros(shape, "i4")))
-            for number, chunk in enumerate(self._chunks):
-                best = _program()(best, block, chunk, number * self._rows, self.size)
-            found = [np.asarray(array).reshape(size, -1)[: len(part)] for array in best]
-            order = np.lexsort((found[1], -found[0]))[:, :k]
-            for result, array in zip((scores, rows), found, strict=True):
-                result[at : at + len(part)] = np.take_along_axis(array, order, axis=1)
-        return scores, rows
+    def update(self, change: Change) -> Self:
+        vectors = np.pad(self.vectors, [(0, len(change.items.ids) - len(self.vectors)), (0, 0)])
+        vectors[change.rows] = change.vectors
+        return type(self)(vectors)

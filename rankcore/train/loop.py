@@ -5,8 +5,9 @@ import contextlib
 import dataclasses
 import functools
 import math
+import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -23,6 +24,9 @@ from rankcore.train import budgets, optimizer, steps
 STEPS_BETWEEN_POLLS = 10  # On many hosts, asking the others about signals costs a round trip.
 PROFILED_STEPS = range(3, 8)  # After compilation.
 
+# A score, or one for each task, of which the mean counts. Higher is better.
+Validate = Callable[[Params], float | Mapping[str, float]]
+
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
@@ -33,7 +37,7 @@ class Objective:
     batch: Callable[[int], Sequence[Any]]  # The pieces of the batch after so many steps.
     steps_per_epoch: int
     forward_flops: float
-    validate: Callable[[Params], float] | None  # Higher is better.
+    validate: Validate | None
     constants: tuple[Any, ...] = ()  # Further arguments of the loss, such as frozen weights.
     groups: optimizer.Groups = optimizer.USUAL_GROUPS
 
@@ -50,6 +54,10 @@ class Summary:
 
     def weights(self, keep: str) -> str:
         return f"phase{self.phase}/{keep if self.best_step < self.steps else 'last'}"
+
+
+def _mean(found: float | Mapping[str, float]) -> float:
+    return statistics.fmean(found.values()) if isinstance(found, Mapping) else found
 
 
 class _Phase:
@@ -97,15 +105,14 @@ class _Phase:
         objective = self.objective
         self.step, self.state = 0, steps.fresh_state(objective.initial)
         self.log = logbook.Logbook(self.workdir, self.number, -1)
-        start = time.perf_counter()
-        if objective.validate and self.config.validations:
-            self.validations.append((0, objective.validate(self.state.params)))
+        start, validate = time.perf_counter(), self.config.validations and objective.validate
+        found = validate(self.state.params) if validate else None
         self.steps = self.budget(time.perf_counter() - start)
         progress.say(f"{self.title}: {self.steps:,} steps of {self.config.batch_size} examples.")
-        for _, score in self.validations:
+        if found is not None:
             loss, _ = self.stepper.accumulate(self.state.params, objective.batch(0))
-            self.log.add(0, {"loss": float(loss), "validation": score})
-            self.announce(score)
+            self.log.add(0, {"loss": float(loss), "validation": _mean(found)})
+            self.record(found)
 
     def resume(self) -> bool:
         restored = files.exists(self.folder) and self.checkpoints.restore(self.objective.initial)
@@ -143,17 +150,19 @@ class _Phase:
         """The earliest step with the highest validation score."""
         return max(self.validations, key=lambda pair: pair[1], default=(self.steps, None))
 
-    def validate(self, score_of: Callable[[Params], float]) -> None:
+    def validate(self, score_of: Validate) -> None:
         self.read_losses(leave=1)
         sound = math.isfinite(self.unread[0][1]) and math.isfinite(self.unread[0][2])
-        score = score_of(self.state.params) if sound else math.nan
-        self.read_losses(validation=score)
-        self.validations.append((self.step, score))
-        self.announce(score)
+        found = score_of(self.state.params) if sound else math.nan
+        self.read_losses(validation=_mean(found))
+        self.record(found)
 
-    def announce(self, score: float) -> None:
-        """Says the score, and keeps the weights if they are the best so far."""
-        progress.say(f"{self.title}, step {self.step}: validation {score:.4f}")
+    def record(self, found: float | Mapping[str, float]) -> None:
+        """Says the scores, and keeps the weights if they are the best so far."""
+        named = found if isinstance(found, Mapping) else {"score": found}
+        shown = ", ".join(f"{name} {score:.4f}" for name, score in named.items())
+        progress.say(f"{self.title}, step {self.step}, on valid: {shown}")
+        self.validations.append((self.step, _mean(found)))
         if self.best()[0] == self.step < self.steps:
             self.workdir.save_weights(f"phase{self.number}/best", self.state.params)
 

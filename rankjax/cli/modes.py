@@ -74,8 +74,10 @@ def _close(config: RunConfig, workdir: Workdir, found: Any, label: str | None = 
 
 
 def run(command: Command) -> bool:
-    config, workdir = _config(command) if command.config else None, _workdir(command)
-    if config is None:  # Resumes from the workdir alone.
+    workdir = _workdir(command)
+    if command.config:
+        config = settings.for_run(command.config, command.overrides, workdir)
+    else:  # Resumes from the workdir alone.
         config = configs.override(
             workdir.config(FAMILIES[workdir.record["model"]].config), command.overrides
         )
@@ -194,7 +196,7 @@ def parity(command: Command) -> bool:
 def run_study(command: Command) -> bool:
     config, workdir = _config(command), _workdir(command, "-study")
     with workdir.locked():
-        return study.run(config, workdir)
+        return study.run(config, settings.recipe(str(command.config), command.overrides), workdir)
 
 
 MODES: dict[str, Callable[[Command], bool]] = {

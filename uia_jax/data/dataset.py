@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,7 @@ from rankcore.data.schema import TRAIN
 from rankcore.data.sources import Dropped, Source
 from rankcore.data.splits import pair_codes
 from rankcore.text.tokens import Tokenizer
-from uia_jax.config import UiaConfig, UiaData
+from uia_jax.config import Reading
 from uia_jax.data import esci
 
 
@@ -51,41 +53,53 @@ class Dataset:
         return [Ragged.grouped(*self.pairs(TRAIN, task), len(self.tokens)) for task in range(3)]
 
 
-def open_source(data: UiaData) -> Source:
-    return (
-        esci.open_source(data)
-        if data.format == "esci"
-        else sources.open_source(data, schema.TABLES)
-    )
+class Reader(NamedTuple):
+    open: Callable[[Reading], Source]
+    items: Callable[[Source, Reading, Dropped], schema.Items]
+    # The items, the events and each event's source.
+    read: Callable[[Source, Reading, Dropped], tuple[schema.Items, schema.Events, np.ndarray]]
+    paper_data: str | None = None  # Its name in published tables.
 
 
-def read_items(source: Source, data: UiaData) -> schema.Items:
-    if data.format == "esci" and not source.has("items"):
-        return esci.read_items(source, data.locale, Dropped())
-    return schema.read_items(source, data, Dropped())
-
-
-def _read(
-    source: Source, data: UiaData, dropped: Dropped
+def _read_own(
+    source: Source, data: Reading, dropped: Dropped
 ) -> tuple[schema.Items, schema.Events, np.ndarray]:
-    """The items, the events and each event's source."""
-    if data.format == "esci":
-        return esci.read(source, data.locale, dropped)
     items = schema.read_items(source, data, dropped)
     events = schema.read_events(source, data, items, ("task", "request"), dropped)
     return items, events, events.user
 
 
-def untokenized(source: Source, data: UiaData) -> Dataset:
+READERS = {
+    "own": Reader(
+        lambda data: sources.open_source(data, schema.TABLES), schema.read_items, _read_own
+    ),
+    "esci": Reader(
+        esci.open_source,
+        lambda source, data, dropped: esci.read_items(source, data.locale, dropped),
+        lambda source, data, dropped: esci.read(source, data.locale, dropped),
+        "ESCI",
+    ),
+}
+
+
+def open_source(data: Reading) -> Source:
+    return READERS[data.format].open(data)
+
+
+def read_items(source: Source, data: Reading) -> schema.Items:
+    """An `items` table will do, whatever the format."""
+    return READERS["own" if source.has("items") else data.format].items(source, data, Dropped())
+
+
+def untokenized(source: Source, data: Reading) -> Dataset:
     """Enough to check the settings against the data."""
     dropped = Dropped()
-    items, events, origin = _read(source, data, dropped)
+    items, events, origin = READERS[data.format].read(source, data, dropped)
     method = splits.resolve(events, data.split)
     split = splits.divide(events, origin, method, data.split_seed)
     events = dataclasses.replace(events, split=split)
     return Dataset(items, events, origin, Ragged.of([]), method, dict(dropped))
 
 
-def tokenized(dataset: Dataset, tokenizer: Tokenizer, config: UiaConfig) -> Dataset:
-    limit = max(config.model.max_tokens, config.model.max_item_tokens)
+def tokenized(dataset: Dataset, tokenizer: Tokenizer, limit: int) -> Dataset:
     return dataclasses.replace(dataset, tokens=tokenizer(dataset.texts, limit))

@@ -10,7 +10,7 @@ from rankcore.data import download, schema, sources, tables
 from rankcore.data.schema import COMPLEMENT, SEARCH, SIMILAR
 from rankcore.data.sources import Dropped, Source
 from rankcore.errors import UserError, unknown
-from uia_jax.config import UiaData
+from uia_jax.config import Reading
 
 URL = "https://media.githubusercontent.com/media/amazon-science/esci-data/main/shopping_queries_dataset/"
 EXAMPLES, PRODUCTS = "shopping_queries_dataset_examples", "shopping_queries_dataset_products"
@@ -27,7 +27,7 @@ LABEL_SPELLINGS = {spelling: n for n, label in enumerate(LABELS) for spelling in
 OPTIONAL = ("split", "large_version")
 
 
-def open_source(data: UiaData) -> Source:
+def open_source(data: Reading) -> Source:
     path = data.path or str(download.fetch("esci", URL, SHA256))
     return sources.open_source(dataclasses.replace(data, path=path), list(COLUMNS))
 

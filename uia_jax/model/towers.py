@@ -18,7 +18,7 @@ from rankcore.runtime.devices import Params
 from rankcore.text import packing
 from rankcore.text.backbone import Backbone
 from rankcore.text.tokens import Tokenizer
-from uia_jax.config import UiaConfig
+from uia_jax.config import UiaModel
 
 LABELS = ("is_relevant_to", "is_similar_to", "is_complementary_to")
 NO_LABEL = -1
@@ -60,8 +60,9 @@ class Towers:
     remat: bool = False
 
     @classmethod
-    def from_config(cls, config: UiaConfig, backbone: Backbone) -> "Towers":
-        model = config.model
+    def of(
+        cls, model: UiaModel, backbone: Backbone, precision: str | None = None, remat: bool = False
+    ) -> "Towers":
         pooling = (backbone.pooling or "mean") if model.pooling == "auto" else model.pooling
         if pooling not in ("cls", "mean"):
             raise UserError(
@@ -71,10 +72,10 @@ class Towers:
         # A plain language model was never trained for dot products.
         own_cosine = backbone.normalizes or backbone.pooling is None
         cosine = own_cosine if model.similarity == "auto" else model.similarity == "cosine"
-        dtype = devices.compute_dtype(config.precision)
+        dtype = devices.compute_dtype(precision)
         spec = encoders.spec_of(backbone.config, pooling, dtype, model.dropout)
         scale = model.cosine_scale if cosine else 1.0
-        return cls(spec, model.shared_towers, cosine, scale, config.train.remat)
+        return cls(spec, model.shared_towers, cosine, scale, remat)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """Answers UIA's `predict` lines: ids and texts in, ids and texts out."""
 
+import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 
@@ -9,13 +11,10 @@ import numpy as np
 from rankcore.data import request_checks
 from rankcore.data.schema import SEARCH, TASKS
 from rankcore.errors import UserError, unknown
-from rankcore.io import records
-from rankcore.run import preparation
 from rankcore.run.workdir import Workdir
+from rankcore.signals.blend import Ranking
+from rankcore.signals.requests import NO_HISTORY, UNKNOWN, Histories, History, Request
 from uia_jax.config import UiaConfig
-from uia_jax.data.dataset import Dataset
-from uia_jax.data.requests import UNKNOWN, Past, Request, Timeline
-from uia_jax.rank.blending import Ranking
 from uia_jax.serve import serving
 
 DEFAULT_K = 10
@@ -44,35 +43,33 @@ class Predictor:
         """A request keeps `history` past events, or as many as personalization reads."""
         self._workdir = workdir
         self.retriever = serving.load(config, workdir)
-        self._history = max(
-            history, config.personalization.history if self.retriever.personal else 0
-        )
+        read = self.retriever.settings.history if self.retriever.personal else 0
+        self._history = max(history, read)
 
     @functools.cached_property
-    def _timeline(self) -> Timeline:
-        return Timeline(records.load(self._workdir / preparation.STAGE, Dataset))
+    def _histories(self) -> Histories:
+        return serving.load_histories(self._workdir)
 
-    @functools.cached_property
-    def _users(self) -> dict[str, int]:
-        if self._workdir.imported:  # A user's id is their embedding row.
-            personal = self.retriever.personal
-            return {str(row): row for row in range(personal.spec.users if personal else 0)}
-        return {
-            user: row for row, user in enumerate(self._timeline.dataset.events.users.to_pylist())
-        }
+    def _user(self, user_id: str | None) -> int:
+        if user_id is None:
+            return UNKNOWN
+        if not self._workdir.imported:
+            return self._histories.user_rows.get(user_id, UNKNOWN)
+        # An imported model knows a user by their embedding row.
+        users = self.retriever.personal.spec.users if self.retriever.personal else 0
+        is_row = re.fullmatch("0|[1-9][0-9]{0,15}", user_id) and int(user_id) < users
+        return int(user_id) if is_row else UNKNOWN
 
     def _request(self, fields: dict[str, Any]) -> Request | None:
         """None for an item that the catalogue does not have."""
         task, catalogue = task_number(fields["task"]), self.retriever.catalogue
-        text, row = request_checks.identifier(fields["request"], "request"), UNKNOWN
-        if task != SEARCH:
-            if text not in catalogue.rows:
-                return None
-            row = catalogue.rows[text]
-            text = catalogue.items.texts[row].as_py()
-        return Request(task, text, self.retriever.encoder.tokenize([text])[0], row)
+        text = request_checks.identifier(fields["request"], "request")
+        if task == SEARCH:
+            return Request(task, text)
+        row = catalogue.rows.get(text)
+        return None if row is None else Request(task, catalogue.items.texts[row].as_py(), (row,))
 
-    def _given_history(self, events: Any) -> list[Past]:
+    def _given_history(self, events: Any) -> History:
         history = []
         for event in request_checks.sequence(events, "history", request_checks.MAX_HISTORY):
             request = self._request(
@@ -82,17 +79,15 @@ class Predictor:
                 request_checks.identifier(event["item_id"], "item_id")
             )
             if request and item is not None:
-                history.append(Past(request.task, request.tokens, item))
-        return history
+                history.append((item, np.nan, request.task, request.text))
+        return History.of(history)
 
-    def _logged_history(self, user: int) -> list[Past]:
+    def _logged_history(self, user: int) -> History:
         if self._workdir.imported or user == UNKNOWN:
-            return []
-        ids, rows = self._timeline.dataset.items.ids, self.retriever.catalogue.rows
-        logged = [
-            (p, ids[p.item].as_py()) for p in self._timeline.history(user, np.inf, self._history)
-        ]
-        return [past._replace(item=rows[item]) for past, item in logged if item in rows]
+            return NO_HISTORY
+        logged = self._histories.before(user, np.inf, self._history)
+        rows = self.retriever.catalogue.rows_now(logged.items)
+        return dataclasses.replace(logged, items=rows)[rows != UNKNOWN]
 
     def parse(self, line: Any) -> Asked:
         request = self._request(request_checks.fields(line, "The line", "task", "request"))
@@ -110,9 +105,9 @@ class Predictor:
         )
         given = None if line.get("history") is None else self._given_history(line["history"])
         if self._history:
-            user = UNKNOWN if user_id is None else self._users.get(user_id, UNKNOWN)
+            user = self._user(user_id)
             history = self._logged_history(user) if given is None else given
-            request = request._replace(user=user, history=tuple(history[-self._history :]))
+            request = request._replace(user=user, history=history[-self._history :])
         return Asked(request, k)
 
     def rank(self, requests: Sequence[Request], k: int) -> list[Ranking]:

@@ -9,9 +9,9 @@ import numpy as np
 from rankcore.data import request_checks, schema, tables
 from rankcore.data.sources import Dropped, Memory
 from rankcore.errors import UserError
+from rankcore.run import indexes
 from rankcore.run.workdir import Workdir
 from uia_jax.config import UiaConfig
-from uia_jax.rank import catalogue
 from uia_jax.serve.predictor import DEFAULT_K, Hit, Predictor, task_number
 
 
@@ -86,12 +86,10 @@ class UiaRanker:
         with self._workdir.locked():
             # Read anew, since another process may have changed the catalogue.
             generation = self._workdir.serving["generation"]
-            current = catalogue.load(self._workdir, generation)
-            catalogue.publish(
-                self._workdir,
-                catalogue.changed(current, self._predictor.retriever.encoder, given, removed),
-            )
-            stored = catalogue.load(self._workdir, generation + 1)
+            current = indexes.load(self._workdir, generation)
+            encode = self._predictor.retriever.encoder.item_texts
+            indexes.publish(self._workdir, current.changed(given, removed, encode))
+            stored = indexes.load(self._workdir, generation + 1)
         self._predictor.retriever = dataclasses.replace(self._predictor.retriever, catalogue=stored)
 
     def _ask(self, task: str, requests: list[str], **options: Any) -> list[list[Hit]]:

@@ -18,12 +18,13 @@ from rankcore.runtime.devices import Params
 from rankcore.text import backbone as backbones
 from uia_jax.config import UiaConfig
 from uia_jax.data import dataset
+from uia_jax.evaluation.queries import Judging
 from uia_jax.model import personal_network
 from uia_jax.model.encoder import Encoder
 from uia_jax.model.personal_network import PersonalSpec
 from uia_jax.model.towers import Towers
-from uia_jax.rank import catalogue
-from uia_jax.rank.retrieval import Personal, Retriever
+from uia_jax.rank.personal import Personal
+from uia_jax.rank.retrieval import Retriever, catalogue_of
 from uia_jax.serve import serving
 
 WEIGHTS, ARGUMENTS = "model.pt", "model_args.pt"
@@ -105,7 +106,7 @@ def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -
     )
 
     backbone = backbones.fetch(config.model.backbone, encoders.FAMILIES)
-    towers = Towers.from_config(config, backbone)
+    towers = Towers.of(config.model, backbone)
     abstract = {"towers": towers.from_one(encoders.abstract_params(towers.spec))}
     if spec := _personal_spec(arguments, folder / ARGUMENTS) if personalized else None:
         abstract["personal"] = jax.eval_shape(lambda: personal_network.initial_params(spec, 0))
@@ -115,9 +116,11 @@ def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -
     )
 
     placed = devices.replicate(params)
-    encoder = Encoder(config, backbone, placed["towers"])
+    encoder = Encoder(config.model, backbone, placed["towers"], config.execution)
     personal = Personal(spec, placed["personal"]) if spec else None
-    retriever = Retriever(encoder, catalogue.of_items(items, encoder), personal)
+    retriever = Retriever(
+        encoder, catalogue_of(items, encoder), Judging.of(config).retrieval, personal
+    )
     names = {part: f"imported/{part}" for part in params}
     for part, name in names.items():
         workdir.save_weights(name, params[part])
@@ -127,14 +130,15 @@ def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -
 
 def _export_authors(retriever: Retriever, folder: files.Path) -> None:
     encoder, personal = retriever.encoder, retriever.personal
-    towers, settings = encoder.towers, configs.flatten(encoder.config)
+    towers, settings = encoder.towers, configs.dotted(dataclasses.asdict(encoder.model), "model.")
     settings |= {
+        "evaluation.exclude_self": retriever.settings.exclude_self,
         "model.pooling": towers.spec.pooling,
         "model.similarity": "cosine" if towers.cosine else "dot",
     }
     ours: dict[str, Any] = {"config": {key: settings[key] for key in AUTHORS_MODEL}}
     arguments = {
-        "model_name_or_path": encoder.config.model.backbone,
+        "model_name_or_path": encoder.model.backbone,
         "independent_encoders": not towers.shared,
         "use_compress": False,
         "compress_dim": towers.spec.layer.width,
@@ -210,12 +214,12 @@ def _export_tower(encoder: Encoder, params: Params, max_tokens: int, folder: fil
 def export(config: UiaConfig, workdir: Workdir, folder: files.Path) -> None:
     retriever = serving.load(config, workdir)
     _export_authors(retriever, folder)
-    encoder, model = retriever.encoder, config.model
+    encoder, model, catalogue = retriever.encoder, config.model, retriever.catalogue
     _export_tower(
         encoder, encoder.params[encoder.towers.names[0]], model.max_tokens, folder / "request_tower"
     )
     _export_tower(encoder, encoder.params["item"], model.max_item_tokens, folder / "item_tower")
-    files.write_array(folder / "item_vectors.npy", retriever.catalogue.vectors)
-    files.write_json(folder / "item_ids.json", retriever.catalogue.items.ids.to_pylist())
-    if not encoder.config.model.task_label:
+    files.write_array(folder / "item_vectors.npy", catalogue.towers.vectors[catalogue.present])
+    files.write_json(folder / "item_ids.json", list(catalogue.rows))
+    if not encoder.model.task_label:
         progress.say("This model takes requests without a task label.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rankcore import config as configs
+from rankcore.config import Execution
 from rankcore.nn import encoders, weight_maps
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices, progress
@@ -75,9 +75,9 @@ def _twin_stages(twin: Twin, inputs: Sequence[Any]) -> parity.Stages:
 
 def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) -> parity.Subject:
     """Of a workdir's served towers, or else of the config's backbone."""
-    config, source = configs.override(config, {"precision": "float32"}), config.model.backbone
+    source = config.model.backbone
     backbone = workdir.backbone if workdir else backbones.fetch(source, encoders.FAMILIES)
-    towers = Towers.from_config(config, backbone)
+    towers = Towers.of(config.model, backbone, "float32", config.train.remat)
     if workdir:
         params = workdir.load_weights(workdir.serving["weights"]["towers"])
         if workdir.serving["personal"]:
@@ -108,9 +108,7 @@ def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) ->
     ours = [[Batch(packer(each), batches.pool_mask(BATCH_SIZE, None))] for each in streams]
 
     def scores(precision: str) -> np.ndarray:
-        encoder = Encoder(
-            configs.override(config, {"precision": precision}), backbone, devices.replicate(params)
-        )
+        encoder = Encoder(config.model, backbone, devices.replicate(params), Execution(precision))
         return encoder.requests(tokens, np.arange(len(texts)) % 3) @ encoder.items(tokens).T
 
     return parity.Subject(

@@ -5,10 +5,10 @@ import numpy as np
 from rankcore.text import packing
 from rankcore.text.tokens import Tokenizer
 from rankcore.train import shuffling
-from uia_jax.config import UiaConfig
 from uia_jax.data.dataset import Dataset
 from uia_jax.model.towers import NO_LABEL, Batch, Framer, Towers
 from uia_jax.train.negatives import Triples
+from uia_jax.train.settings import Tuning
 
 
 def pool_mask(batch_size: int, pool: int | None) -> np.ndarray:
@@ -30,24 +30,24 @@ def without_false_negatives(allowed: np.ndarray, dataset: Dataset, triples: Trip
 class Batches:
     def __init__(
         self,
-        config: UiaConfig,
+        tuning: Tuning,
         towers: Towers,
         tokenizer: Tokenizer,
         dataset: Dataset,
         triples: Triples,
         phase: int,
     ) -> None:
-        self._config, self._towers, self._dataset, self._triples = config, towers, dataset, triples
-        self._frame = Framer(tokenizer, config.model.task_label)
-        self._limit = min(config.model.max_tokens, towers.spec.max_tokens)
-        self._seed = config.seed, phase
-        self.order = shuffling.Epochs(len(triples.task), config.train.batch_size, self._seed)
+        self._tuning, self._towers, self._dataset, self._triples = tuning, towers, dataset, triples
+        self._frame = Framer(tokenizer, tuning.model.task_label)
+        self._limit = min(tuning.model.max_tokens, towers.spec.max_tokens)
+        self._seed = tuning.mining.seed, phase
+        self.order = shuffling.Epochs(len(triples.task), tuning.train.batch_size, self._seed)
         samples = [self.streams(step) for step in range(packing.SAMPLE_BATCHES)]
         longest = dataset.tokens[int(dataset.tokens.lengths.argmax())]
         longest_framed = max(
             len(self._frame(longest, task, self._limit).tokens) for task in range(3)
         )
-        self.packer = packing.Packer.fit(samples, longest_framed, config.train.chunk_tokens)
+        self.packer = packing.Packer.fit(samples, longest_framed, tuning.train.chunk_tokens)
 
     def _texts(self, entities: np.ndarray, tasks: np.ndarray, step: int) -> list[packing.Text]:
         keys = packing.text_keys(4 * entities.astype(np.int64) + tasks + 1, *self._seed, step)
@@ -67,8 +67,8 @@ class Batches:
         )
 
     def __call__(self, step: int) -> list[Batch]:
-        negatives = self._config.negatives
-        allowed = pool_mask(self._config.train.batch_size, negatives.pool)
+        negatives = self._tuning.mining.negatives
+        allowed = pool_mask(self._tuning.train.batch_size, negatives.pool)
         if negatives.mask_false:
             triples = self._triples.take(self.order(step))
             allowed = without_false_negatives(allowed, self._dataset, triples)

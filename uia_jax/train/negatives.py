@@ -14,7 +14,7 @@ from rankcore.data.schema import COMPLEMENT, SEARCH, SIMILAR, TASKS, TRAIN
 from rankcore.data.sources import Dropped
 from rankcore.io import files, records
 from rankcore.runtime import progress
-from uia_jax.config import UiaConfig, UiaData
+from uia_jax.config import Negatives
 from uia_jax.data.dataset import Dataset
 
 BLOCK_PAIRS = 16384
@@ -43,16 +43,32 @@ class Mined:
     pairs: int
 
 
+@dataclasses.dataclass(frozen=True)
+class Caps:
+    """Which of the training pairs are used."""
+
+    max_per_query: int | None
+    max_per_anchor: int | None
+    drop_identical: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Mining:
+    seed: int
+    caps: Caps
+    negatives: Negatives
+
+
 def capped_pairs(
-    dataset: Dataset, data: UiaData, task: int, *seed: int
+    dataset: Dataset, caps: Caps, task: int, *seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """A task's training requests and positives, sorted by request."""
     requests, items = dataset.pairs(TRAIN, task)
     order = np.lexsort((np.random.default_rng([*seed, task]).random(len(items)), requests))
     requests, items = requests[order], items[order]
-    cap = (data.max_per_query if task == SEARCH else data.max_per_anchor) or len(items)
+    cap = (caps.max_per_query if task == SEARCH else caps.max_per_anchor) or len(items)
     keep = np.arange(len(items)) - np.searchsorted(requests, requests) < cap
-    if data.drop_identical and task != SEARCH:
+    if caps.drop_identical and task != SEARCH:
         texts = dataset.items.texts
         keep &= np.asarray(pc.not_equal(texts.take(requests), texts.take(items)), bool)
     return requests[keep], items[keep]
@@ -60,7 +76,7 @@ def capped_pairs(
 
 def _draw(
     dataset: Dataset,
-    config: UiaConfig,
+    mining: Mining,
     phase: int,
     task: int,
     pairs: tuple[np.ndarray, np.ndarray],
@@ -68,19 +84,18 @@ def _draw(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """One negative for each pair."""
-    options, known = config.negatives, dataset.positives
+    options, known = mining.negatives, dataset.positives
     origin = getattr(options, TASKS[task]) if phase == 1 else "model"
     lists = {}
     if origin != "random":
         distinct = np.unique(pairs[0])
         lists = dict(zip(distinct.tolist(), retrieve(task, distinct), strict=True))
-    negatives = np.full(len(pairs[0]), NO_NEGATIVE, np.int32)
+    negatives, previous = np.full(len(pairs[0]), NO_NEGATIVE, np.int32), None
     for row, (request, positive) in enumerate(zip(*(side.tolist() for side in pairs), strict=True)):
-        barred = {positive}
-        if phase == 2 or options.mask_false:
-            barred.update(known[task][request].tolist())
-        if options.mask_false:
-            barred.add(request)
+        if request != previous:  # A request's pairs are adjacent, and share what is barred.
+            previous, barred = request, {request} if options.mask_false else set()
+            if phase == 2 or options.mask_false:
+                barred.update(known[task][request].tolist())
         offers = (
             [known[SIMILAR][positive], known[COMPLEMENT][positive]] if origin == "related" else []
         )
@@ -91,32 +106,37 @@ def _draw(
             offers.append(rng.integers(dataset.item_count, size=32))
         # The first allowed item of a shuffled offer is a uniform draw from its allowed items.
         shuffled = (item for offer in offers for item in rng.permutation(offer).tolist())
-        negatives[row] = next((item for item in shuffled if item not in barred), NO_NEGATIVE)
+        negatives[row] = next(
+            (i for i in shuffled if i != positive and i not in barred), NO_NEGATIVE
+        )
     return negatives
 
 
 def task_triples(
     dataset: Dataset,
-    config: UiaConfig,
+    mining: Mining,
     phase: int,
     task: int,
     retrieve: Retrieve,
     folder: files.Path,
 ) -> Triples:
-    requests, positives = capped_pairs(dataset, config.data, task, config.seed, phase)
+    requests, positives = capped_pairs(dataset, mining.caps, task, mining.seed, phase)
     blocks = [np.zeros(0, np.int32)]
     for block in progress.blocks(len(requests), BLOCK_PAIRS, f"Mining {TASKS[task]} negatives"):
         path = folder / f"{block.start}-{block.stop}.npy"
         if not files.exists(path):
-            rng = np.random.default_rng([config.seed, phase, task, block.start, 1])
+            rng = np.random.default_rng([mining.seed, phase, task, block.start, 1])
             pairs = requests[block], positives[block]
-            files.write_array(path, _draw(dataset, config, phase, task, pairs, retrieve, rng))
+            files.write_array(path, _draw(dataset, mining, phase, task, pairs, retrieve, rng))
         blocks.append(files.read_array(path))
     records.save(folder, Mined(len(requests)))
     triples = Triples(np.full(len(requests), task), requests, positives, np.concatenate(blocks))
     usable = np.flatnonzero(triples.negative != NO_NEGATIVE)
     Dropped().note(f"{TASKS[task]} pairs without a negative to draw", len(requests) - len(usable))
-    if task == SIMILAR:
-        shuffled = np.random.default_rng([config.seed, phase, 2]).permutation(usable)
-        usable = np.sort(shuffled[: round(config.data.similar_share * len(usable))])
     return triples.take(usable)
+
+
+def thinned(triples: Triples, share: float, *seed: int) -> Triples:
+    """A random share of them, in their order."""
+    shuffled = np.random.default_rng([*seed, 2]).permutation(len(triples.task))
+    return triples.take(np.sort(shuffled[: round(share * len(shuffled))]))

@@ -1,6 +1,7 @@
 """The third stage: trains the personalization network on the frozen towers' vectors."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,44 +11,51 @@ import numpy as np
 from rankcore.config import TrainConfig
 from rankcore.data.schema import TRAIN
 from rankcore.errors import UserError
+from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices
+from rankcore.signals.requests import Histories, Request, timed
 from rankcore.text import packing
 from rankcore.train import loop, shuffling
-from uia_jax.config import UiaConfig
-from uia_jax.data import requests
+from uia_jax.config import Personalization
 from uia_jax.data.dataset import Dataset
-from uia_jax.data.requests import Past, Request, Timeline
-from uia_jax.evaluation import protocol
+from uia_jax.evaluation import queries
 from uia_jax.model import personal_network, towers
-from uia_jax.model.encoder import request_vectors
 from uia_jax.model.personal_network import Personalizer, PersonalSpec
-from uia_jax.rank.retrieval import Personal, Retriever, context_of
+from uia_jax.rank.personal import Personal, context_of
+from uia_jax.rank.retrieval import Retriever
 
 PHASE = 3
 
 
-def training_timeline(dataset: Dataset) -> Timeline:
+def training_rows(dataset: Dataset) -> np.ndarray:
     """Only training events, so that no held-out answer is ever in a training history."""
-    timeline = Timeline(dataset, dataset.events.split == TRAIN)
-    if not timeline.usable.any():
+    rows = np.flatnonzero(timed(dataset.events) & (dataset.events.split == TRAIN))
+    if not len(rows):
         raise UserError("Personalization needs training events with a user_id and a timestamp.")
-    return timeline
+    return rows
 
 
-def train_config(config: UiaConfig) -> TrainConfig:
-    own = config.personalization
-    return dataclasses.replace(
-        config.train,
-        batch_size=own.batch_size,
-        learning_rate=own.learning_rate,
-        epochs=own.epochs,
-        max_steps=own.max_steps or config.train.max_steps,
-        validate_every=None,
-    )
+@dataclasses.dataclass(frozen=True)
+class Personalizing:
+    seed: int
+    personalization: Personalization
+    shared: TrainConfig  # Of the towers, whose optimiser settings apply here too.
+
+    @property
+    def train(self) -> TrainConfig:
+        own = self.personalization
+        return dataclasses.replace(
+            self.shared,
+            batch_size=own.batch_size,
+            learning_rate=own.learning_rate,
+            epochs=own.epochs,
+            max_steps=own.max_steps or self.shared.max_steps,
+            validate_every=None,
+        )
 
 
-def spec_for(retriever: Retriever, dataset: Dataset) -> PersonalSpec:
-    model, own = retriever.encoder.towers, retriever.encoder.config.personalization
+def spec_for(retriever: Retriever, dataset: Dataset, own: Personalization) -> PersonalSpec:
+    model = retriever.encoder.towers
     layer = model.spec.layer
     return PersonalSpec(
         layer.width,
@@ -62,50 +70,66 @@ def spec_for(retriever: Retriever, dataset: Dataset) -> PersonalSpec:
 
 
 def objective(
-    retriever: Retriever, dataset: Dataset, validation: Sequence[protocol.Judged]
+    retriever: Retriever,
+    dataset: Dataset,
+    settings: Personalizing,
+    validation: Sequence[queries.Judged],
 ) -> loop.Objective:
-    config, events, items = retriever.encoder.config, dataset.events, retriever.catalogue.vectors
-    spec = spec_for(retriever, dataset)
-    timeline = training_timeline(dataset)
-    own = config.personalization
-    rows = np.flatnonzero(timeline.usable)
-    order = shuffling.Epochs(len(rows), own.batch_size, (config.seed, PHASE))
+    events, items = dataset.events, retriever.catalogue.towers.vectors
+    seed, own, rows = settings.seed, settings.personalization, training_rows(dataset)
+    spec = spec_for(retriever, dataset, own)
+    histories = Histories.of(dataset.items, events, events.split == TRAIN)
+    order = shuffling.Epochs(len(rows), own.batch_size, (seed, PHASE))
 
     distinct = np.unique(np.stack([events.task[rows], events.request[rows]], 1), axis=0).tolist()
-    known = [Past(task, dataset.tokens[entity], requests.UNKNOWN) for task, entity in distinct]
-    vectors = dict(
-        zip(map(requests.identity, known), request_vectors(retriever.encoder, known), strict=True)
-    )
+    known = [(task, dataset.texts[entity].as_py()) for task, entity in distinct]
+    vectors = dict(zip(known, retriever.encoder.request_texts(known), strict=True))
 
-    def encoded(asked: Sequence[Request | Past]) -> np.ndarray:
-        return np.stack([vectors[requests.identity(request)] for request in asked])
+    def encoded(asked: Sequence[tuple[int, str]]) -> np.ndarray:
+        return np.stack([vectors[request] for request in asked])
 
     def request_of(row: int) -> Request:
-        history = timeline.history(events.user[row], events.time[row], own.history)
-        tokens = dataset.tokens[events.request[row]]
-        return Request(int(events.task[row]), "", tokens, user=events.user[row], history=history)
+        history = histories.before(events.user[row], events.time[row], own.history)
+        text = dataset.texts[events.request[row]].as_py()
+        return Request(int(events.task[row]), text, user=events.user[row], history=history)
 
     def batch(step: int) -> list[Any]:
         chosen = rows[order(step)]
-        negatives = np.random.default_rng([config.seed, PHASE, step, 1]).integers(
+        negatives = np.random.default_rng([seed, PHASE, step, 1]).integers(
             len(items), size=len(chosen)
         )
         shown = np.concatenate([events.item[chosen], negatives]).astype(np.int32)
         allowed = (events.item[chosen, None] != shown) | np.eye(len(chosen), len(shown), dtype=bool)
         context = context_of([request_of(row) for row in chosen], encoded, items, own.history)
-        key = packing.text_keys(np.zeros(1), config.seed, PHASE, step)
+        key = packing.text_keys(np.zeros(1), seed, PHASE, step)
         return [((context, items[shown], shown, key), allowed)]
 
     def loss(params: devices.Params, piece: Any) -> jax.Array:
         scores: Any = Personalizer(spec).apply({"params": params}, *piece[0])
         return towers.in_batch_loss(scores, piece[1])
 
-    def validate(params: devices.Params) -> float:
+    def validate(params: devices.Params) -> dict[str, float]:
         personal = dataclasses.replace(retriever, personal=Personal(spec, params))
-        return protocol.validation_score(personal, validation)
+        return queries.validation_scores(personal, validation)
 
     flops = 2.0 * own.batch_size * spec.width**2 * (2 * own.history + 10)
-    initial = personal_network.initial_params(spec, config.seed)
+    initial = personal_network.initial_params(spec, seed)
     return loop.Objective(
         initial, loss, batch, order.steps_per_epoch, flops, validate if validation else None
     )
+
+
+def train(
+    workdir: Workdir,
+    plain: Retriever,
+    dataset: Dataset,
+    settings: Personalizing,
+    validation: Sequence[queries.Judged],
+    key: Any,
+) -> tuple[str, Retriever]:
+    """The name of the network's weights, and the retriever with them."""
+    build = functools.partial(objective, plain, dataset, settings, validation)
+    name = loop.train(workdir, PHASE, settings.train, build, key, "Personalization")
+    spec = spec_for(plain, dataset, settings.personalization)
+    personal = Personal(spec, devices.replicate(workdir.load_weights(name)))
+    return name, dataclasses.replace(plain, personal=personal)

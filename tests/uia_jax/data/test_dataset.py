@@ -15,6 +15,7 @@ from tests import helpers
 from uia_jax.data import dataset as datasets
 from uia_jax.data import esci
 from uia_jax.evaluation import protocol
+from uia_jax.evaluation.queries import Judging, judged
 
 
 def load(path, **changes):
@@ -42,7 +43,7 @@ def test_labels_locales_and_the_official_test_set(folder):
 
 def shares(folder, split, task):
     config, dataset = load(folder, **{"data.split": split})
-    queries = protocol.judged(dataset, config, TEST)[task]
+    queries = judged(dataset, Judging.of(config), TEST)[task]
     return {
         kind: flags.mean() for kind, flags in protocol.seen_in_training(dataset, queries).items()
     }
@@ -64,7 +65,7 @@ def test_the_audit_finds_a_planted_reverse_pair(tmp_path):
         [{"task": "similar", "request": r, "item_id": i, "split": s} for r, i, s in events],
     )
     config, dataset = load(tmp_path, **{"data.format": "own", "data.split": "given"})
-    seen = protocol.seen_in_training(dataset, protocol.judged(dataset, config, TEST)[0])
+    seen = protocol.seen_in_training(dataset, judged(dataset, Judging.of(config), TEST)[0])
     assert {kind: flags.tolist() for kind, flags in seen.items() if flags.any()} == {
         "reverse pair": [True, False]
     }

@@ -28,7 +28,7 @@ def test_gradient_caching_gives_the_full_batch_gradient_with_dropout(bert_folder
             for p in batch.texts
         )
     )
-    towers = Towers.from_config(UiaConfig(), backbone.fetch(str(bert_folder), bert.MODEL_TYPES))
+    towers = Towers.of(UiaConfig().model, backbone.fetch(str(bert_folder), bert.MODEL_TYPES))
     towers = dataclasses.replace(towers, spec=dataclasses.replace(towers.spec, pooling=pooling))
 
     def gradient(towers, **options):

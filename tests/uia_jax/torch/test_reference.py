@@ -79,7 +79,7 @@ def test_uia_loss_and_gradients(uia):
     assert float(loss) == within(float(expected.pop("loss")))
     opened = Workdir(workdir)
     table = interchange.name_table(
-        towers.Towers.from_config(settings.stored(opened, {}), opened.backbone)
+        towers.Towers.of(settings.stored(opened, {}).model, opened.backbone)
     )
     helpers.assert_close_to_largest(weight_maps.to_torch(grads, table), expected)
 

@@ -4,8 +4,11 @@ import numpy as np
 
 from rankcore.data.schema import COMPLEMENT, SEARCH, SIMILAR, TRAIN
 from rankcore.io import files
+from rankcore.run.workdir import Workdir
 from tests.uia_jax.data.test_dataset import load
-from uia_jax.train import batches, negatives
+from uia_jax.train import batches, negatives, stages
+from uia_jax.train.settings import Tuning
+from uia_jax.train.workshop import Workshop
 
 
 def test_caps_are_drawn_anew_for_each_phase(folder):
@@ -23,7 +26,7 @@ def triples(folder, tmp_path, phase, task, offered, **changes):
         return [offered(dataset, request) for request in requests]
 
     return dataset, negatives.task_triples(
-        dataset, config, phase, task, retrieve, files.Path(tmp_path)
+        dataset, Tuning.of(config).mining, phase, task, retrieve, files.Path(tmp_path)
     )
 
 
@@ -53,13 +56,15 @@ def test_mined_negatives_are_never_training_positives(folder, tmp_path):
     assert set(found.negative) == {4}
 
 
-def test_half_qbe_halves_only_similar(folder, tmp_path):
-    half = {"data.similar_share": 0.5}
-    counts = [
-        len(triples(folder, tmp_path / str(t), 1, t, lambda *_: np.arange(50), **half)[1].task)
-        for t in range(3)
+def test_half_qbe_halves_only_similar(folder, tmp_path, monkeypatch):
+    config, dataset = load(folder, **{"data.similar_share": 0.5})
+    monkeypatch.setattr(stages, "by_bm25", lambda *_: lambda _, asked: [np.arange(50)] * len(asked))
+    workshop = Workshop(Workdir(tmp_path), dataset, None, config.execution)
+    assert np.bincount(stages.triples(workshop, Tuning.of(config), 1, {}).task).tolist() == [
+        64,
+        32,
+        64,
     ]
-    assert counts == [64, 32, 64]
 
 
 def test_false_negatives_are_masked(folder):

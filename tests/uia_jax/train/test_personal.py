@@ -6,12 +6,10 @@ import numpy as np
 import pytest
 
 import rankjax
-from rankcore.io import records
 from rankcore.run.workdir import Workdir
 from tests import helpers
 from tests.helpers import ok, predict, scores_by_item
-from uia_jax.data.dataset import Dataset
-from uia_jax.data.requests import Timeline
+from uia_jax.serve import serving
 
 COLOURS = ["red", "green", "white", "glass"]
 THINGS = ["kettle", "tent", "mouse", "knife"]
@@ -66,8 +64,8 @@ def test_planted_tastes_are_learnt_and_shuffling_users_removes_the_gain(
 
 
 def test_a_history_is_strictly_earlier(planted):
-    dataset = records.load(Workdir(planted[0]) / "prepared", Dataset)
-    assert dataset.events.time[Timeline(dataset).before(1, 3001, 2)].tolist() == [1001, 2001]
+    histories = serving.load_histories(Workdir(planted[0]))
+    assert histories.before(1, 3001, 2).times.tolist() == [1001, 2001]
 
 
 def test_users_histories_and_fallbacks(planted):

@@ -1,0 +1,62 @@
+"""Lets validation choose the weights to serve, and what to blend them with."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rankcore.data.schema import TASKS
+from rankcore.runtime import progress
+from rankcore.signals import blend
+from rankcore.signals.bm25 import Bm25
+from rankcore.signals.dense import Dense
+from uia_jax.evaluation.queries import Judged
+from uia_jax.rank.retrieval import Retriever
+from uia_jax.train.workshop import UNTUNED
+
+
+class Blended(NamedTuple):
+    """A retriever with fitted blends, and mean nDCG@10 on valid: its own, and its parts'."""
+
+    retriever: Retriever
+    score: float
+    towers: float
+    bm25: float
+
+
+def blended(retriever: Retriever, validation: Sequence[Judged], name: str) -> Blended:
+    blends, rows = dict(retriever.blends), []
+    for queries in validation:
+        found = list(retriever.candidates(queries.requests))
+        quality = functools.partial(queries.quality, found)
+        weights, score = blend.search_grid(found, Dense.name, quality)
+        blends[queries.task, retriever.personal is not None] = weights
+        towers, bm25 = quality(blend.alone(Dense.name)), quality(blend.alone(Bm25.name))
+        progress.say(
+            f"nDCG@10 of {TASKS[queries.task]} on valid: {name} {towers:.4f} alone, "
+            f"{score:.4f} blended; BM25 {bm25:.4f}."
+        )
+        rows.append([score, towers, bm25])
+    return Blended(dataclasses.replace(retriever, blends=blends), *np.mean(rows, axis=0).tolist())
+
+
+def choose(
+    names: Sequence[str], open_weights: Callable[[str], Retriever], validation: Sequence[Judged]
+) -> tuple[str, Retriever]:
+    """The best of the named weights, blended. `names` starts with the untuned ones."""
+    if not validation:
+        progress.say("There are no `valid` events to choose by, so the last weights serve alone.")
+        return names[-1], open_weights(names[-1])
+    best, alone = None, {}
+    for name in reversed(names):
+        found = blended(open_weights(name), validation, name)
+        alone[name] = found.towers
+        if best is None or found.score >= best[1].score:
+            best = name, found
+    assert best
+    for rival, title in [(alone[UNTUNED], "the untuned backbone"), (best[1].bm25, "BM25")]:
+        if names[1:] and max(alone[name] for name in names[1:]) <= rival:
+            progress.say(f"Training did not beat {title} on valid; serving what did best there.")
+    return best[0], best[1].retriever
