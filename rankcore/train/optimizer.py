@@ -76,8 +76,8 @@ def update(
         1.0, BETA1, config.beta2, epsilon, weight_decay=config.weight_decay, mask=decays
     )
     # Only the first of its states holds anything, and checkpoints store that one alone.
-    _, *stateless = jax.eval_shape(adamw.init, state.params)  # type: ignore[misc]
-    changes, (adam, *_) = adamw.update(grads, (state.adam, *stateless), state.params)  # type: ignore[misc]
+    _, *stateless = jax.eval_shape(adamw.init, state.params)
+    changes, (adam, *_) = adamw.update(grads, (state.adam, *stateless), state.params)
     rate = fresh_rate = learning_rate(config, span, done)
     if config.fresh_learning_rate is not None:
         fresh = dataclasses.replace(config, learning_rate=config.fresh_learning_rate)
@@ -86,4 +86,4 @@ def update(
     def step(path: Any, param: jax.Array, change: jax.Array) -> jax.Array:
         return param + (fresh_rate if _matches(groups.fresh, path) else rate) * change
 
-    return State(jax.tree.map_with_path(step, state.params, changes), adam), norm  # type: ignore[arg-type]
+    return State(jax.tree.map_with_path(step, state.params, changes), adam), norm

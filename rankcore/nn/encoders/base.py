@@ -35,6 +35,8 @@ class Spec(Protocol):
     @property
     def flops_per_token(self) -> int: ...
 
+    def __hash__(self) -> int: ...
+
     def module(self, remat: bool = False) -> nn.Module:
         """Maps packed rows to a vector for each text. Its layers are named `layer_0` and up."""
 

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from rankcore.errors import UserError
-from rankcore.nn.encoders import bert
+from rankcore.nn import encoders
 from rankcore.text import backbone
 from tests import helpers
 
@@ -32,10 +32,8 @@ def test_old_half_precision_and_sharded_backbones_load(bert_folder, tmp_path, la
                 {n: t for n, t in old.items() if shards[n] == shard}, tmp_path / shard
             )
         (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
-    spec = bert.BertSpec.from_config(
-        helpers.read_json(bert_folder / "config.json"), "cls", "float32"
-    )
-    params = bert.pretrained_params(spec, backbone.weights(str(tmp_path)), "old")
+    spec = encoders.spec_of(helpers.read_json(bert_folder / "config.json"), "cls", "float32")
+    params = encoders.pretrained_params(spec, backbone.weights(str(tmp_path)), "old")
     np.testing.assert_array_equal(
         params["norm"]["scale"], state["embeddings.LayerNorm.weight"].float()
     )
@@ -44,4 +42,4 @@ def test_old_half_precision_and_sharded_backbones_load(bert_folder, tmp_path, la
 def test_an_unsupported_architecture_is_named(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "mpnet"}')
     with pytest.raises(UserError, match="architecture 'mpnet'"):
-        backbone.fetch(str(tmp_path), bert.MODEL_TYPES)
+        backbone.fetch(str(tmp_path), encoders.FAMILIES)

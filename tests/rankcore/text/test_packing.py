@@ -4,12 +4,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankcore.nn.encoders import bert
+from rankcore.nn import encoders
 from rankcore.text import backbone, packing
 
 
 def test_special_tokens_in_text_stay_text(bert_folder):
-    tokenizer = backbone.fetch(str(bert_folder), bert.MODEL_TYPES).tokenizer
+    tokenizer = backbone.fetch(str(bert_folder), encoders.FAMILIES).tokenizer
     assert tokenizer.end not in tokenizer(["a [SEP] b"], 16)[0]
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from rankcore.nn.encoders import bert
+from rankcore.nn import encoders
 from rankcore.text import backbone
 from rankjax import models
 from rankjax.cli import demo
@@ -28,7 +28,7 @@ def test_gradient_caching_gives_the_full_batch_gradient_with_dropout(bert_folder
             for p in batch.texts
         )
     )
-    towers = Towers.of(UiaConfig().model, backbone.fetch(str(bert_folder), bert.MODEL_TYPES))
+    towers = Towers.of(UiaConfig().model, backbone.fetch(str(bert_folder), encoders.FAMILIES))
     towers = dataclasses.replace(towers, spec=dataclasses.replace(towers.spec, pooling=pooling))
 
     def gradient(towers, **options):
