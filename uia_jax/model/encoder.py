@@ -58,7 +58,7 @@ class Encoder:
     def items(self, tokens: Ragged, count: int | None = None) -> np.ndarray:
         """The vectors of all texts, or of the first `count`."""
         rows, limit = range(len(tokens))[:count], self.model.max_item_tokens
-        vectors = np.empty((len(rows), self.towers.spec.layer.width), np.float32)
+        vectors = np.empty((len(rows), self.towers.width), np.float32)
         for block in progress.blocks(len(rows), self.block, "Indexing"):
             texts = (tokens[row] for row in rows[block])
             vectors[block] = self._encode("item", texts, itertools.repeat(NO_LABEL), limit)

@@ -90,18 +90,32 @@ class Towers:
     def from_one(self, tower: Params) -> Params:
         return dict.fromkeys(self.names, tower)
 
-    def embed(
-        self, params: Params, batch: Batch, train: bool = False, chunk_rows: int | None = None
-    ) -> tuple[jax.Array, jax.Array]:
-        """The vectors of a batch's requests [B, D] and items [2B, D]."""
+    @property
+    def width(self) -> int:
+        return self.spec.layer.width
+
+    def vectors(
+        self,
+        params: Params,
+        texts: tuple[packing.Packed, ...],
+        train: bool = False,
+        chunk_rows: int | None = None,
+    ) -> jax.Array:
+        """Of a batch's requests and then its items, before any heads."""
         model = self.spec.module(self.remat)
         vectors = jnp.concatenate(
             [
                 encoders.embed(model, params[name], packed, train, chunk_rows)
-                for name, packed in zip(self.names, batch.texts, strict=True)
+                for name, packed in zip(self.names, texts, strict=True)
             ]
         )
-        vectors = encoders.unit(vectors) if self.cosine else vectors
+        return encoders.unit(vectors) if self.cosine else vectors
+
+    def embed(
+        self, params: Params, batch: Batch, train: bool = False, chunk_rows: int | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """The vectors of a batch's requests [B, D] and items [2B, D]."""
+        vectors = self.vectors(params, batch.texts, train, chunk_rows)
         return vectors[: len(batch.allowed)], vectors[len(batch.allowed) :]
 
     def loss(
