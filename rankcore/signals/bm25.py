@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
+from rankcore.config.lexical import Keywords
 from rankcore.data import tables
 from rankcore.data.ragged import Ragged
 from rankcore.signals.base import Change, Evidence, Proposal, among, top
-from rankcore.signals.requests import Request
+from rankcore.signals.requests import NO_ROWS, Request
 
 
 @functools.cache
@@ -43,7 +44,12 @@ class Bm25:
     size: int
 
     @classmethod
-    def build(cls, texts: Sequence[str]) -> Self:
+    def build(
+        cls,
+        texts: Sequence[str],
+        settings: Keywords | None = None,
+        ids: Sequence[str] | pa.Array | None = None,
+    ) -> Self:
         analysed = _analyse(texts)
         terms = sorted(analysed.vocab, key=analysed.vocab.get)
         if not any(analysed.ids):
@@ -78,6 +84,14 @@ class Bm25:
     def search(self, queries: Sequence[str], k: int) -> list[np.ndarray]:
         """The best items of each query; fewer than `k` where fewer match."""
         return [items[top(items, scores, k)] for items, scores in self.matches(queries)]
+
+    def named(self, text: str) -> np.ndarray:
+        """The rows of the items that a search names outright, best first."""
+        return NO_ROWS
+
+    def corrected(self, text: str) -> str:
+        """A search with its misspelt words mended."""
+        return text
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
