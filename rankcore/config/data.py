@@ -18,6 +18,9 @@ class Columns:
     user_id: str = "user_id"
     timestamp: str = "timestamp"
     split: str = "split"
+    session_id: str = "session_id"
+    query: str = "query"
+    quantity: str = "quantity"
 
 
 @dataclasses.dataclass

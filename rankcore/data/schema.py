@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rankcore.config import DataConfig
-from rankcore.data import tables, timestamps
+from rankcore.data import cells, tables, timestamps
 from rankcore.data.sources import Dropped, Source
 from rankcore.errors import UserError
 
@@ -20,6 +20,7 @@ SEARCH, SIMILAR, COMPLEMENT = range(3)
 TRAIN, VALID, TEST = range(3)
 
 TABLES = ("items", "events")
+OPTIONAL_COLUMNS = ("task", "request", "user_id", "timestamp", "split")  # Of `events`.
 SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("valid", "validation", "val", "dev"), VALID),
@@ -31,6 +32,8 @@ SPLIT_SPELLINGS = {
 class Items:
     ids: pa.Array
     texts: pa.Array
+    # The other columns, a row for each item: float64, bool, text or lists of text.
+    attributes: pa.Table = dataclasses.field(default_factory=lambda: pa.table({}))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Events:
     split: np.ndarray
     queries: pa.Array
     users: pa.Array
+    session: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
+
+    def __post_init__(self) -> None:
+        if not len(self.session):
+            object.__setattr__(self, "session", np.broadcast_to(np.int32(-1), len(self.item)))
 
 
 def distinct_items(table: tables.Table, dropped: Dropped) -> Items:
@@ -60,17 +68,20 @@ def distinct_items(table: tables.Table, dropped: Dropped) -> Items:
     table = dropped.without(table, first != np.arange(len(table)), "duplicate items")
     if not len(table):
         raise UserError(f"{table.name} holds no items.")
-    return Items(table["item_id"], table["text"])
+    attributes = {name: cells.typed(column) for name, column in table.others.items()}
+    return Items(table["item_id"], table["text"], pa.table(attributes))
 
 
 def read_items(source: Source, data: DataConfig, dropped: Dropped) -> Items:
     columns = {"item_id": data.columns.item_id, "text": data.columns.text}
-    return distinct_items(source.read("items", columns, {}), dropped)
+    return distinct_items(source.read("items", columns, {}, others=True), dropped)
 
 
-def _read_table(source: Source, data: DataConfig, required: Sequence[str]) -> tables.Table:
+def read_table(
+    source: Source, data: DataConfig, required: Sequence[str], optional: Sequence[str]
+) -> tables.Table:
+    """The `events` table with its `item_id` and these columns, under the user's names for them."""
     names = dataclasses.asdict(data.columns)
-    optional = ("task", "request", "user_id", "timestamp", "split")
     return source.read(
         "events",
         {"item_id": names["event_item_id"] or names["item_id"]} | {n: names[n] for n in required},
@@ -78,9 +89,25 @@ def _read_table(source: Source, data: DataConfig, required: Sequence[str]) -> ta
     )
 
 
-def _numbered(column: pa.Array, counted: np.ndarray) -> tuple[np.ndarray, pa.Array]:
-    distinct = column.filter(counted).unique()
-    return np.where(counted, tables.positions(column, distinct), -1), distinct
+def numbered(column: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Each value's row among the distinct ones, which keep their order. A blank is -1."""
+    encoded = column.dictionary_encode()
+    given = np.asarray(pc.not_equal(encoded.dictionary, ""))
+    rows = np.where(given, np.cumsum(given) - 1, -1).astype(np.int32)
+    return rows[np.asarray(encoded.indices)], encoded.dictionary.filter(given)
+
+
+def unknown_items(table: tables.Table, items: Items) -> UserError:
+    return UserError(
+        f"{table.where(0)}: neither this event (item {table['item_id'][0].as_py()!r}) nor any "
+        f"other fits the items' ids, such as {items.ids[0].as_py()!r}. Spell ids alike in both."
+    )
+
+
+def given_splits(table: tables.Table) -> np.ndarray:
+    if "split" in table and not table.blank("split").all():
+        return table.codes("split", SPLIT_SPELLINGS)
+    return np.full(len(table), -1, np.int8)
 
 
 def _tasks(table: tables.Table) -> np.ndarray:
@@ -93,7 +120,13 @@ def read_events(
     source: Source, data: DataConfig, items: Items, required: Sequence[str], dropped: Dropped
 ) -> Events:
     """The events that name known items and have a value in every `required` column."""
-    table = _read_table(source, data, required)
+    table = read_table(source, data, required, OPTIONAL_COLUMNS)
+    return events_of(table, data, items, required, dropped)
+
+
+def events_of(
+    table: tables.Table, data: DataConfig, items: Items, required: Sequence[str], dropped: Dropped
+) -> Events:
     if "task" not in required:  # Other kinds of event are fine where the task is not needed.
         columns = {name: column for name, column in table.columns.items() if name != "task"}
         table = dataclasses.replace(table, columns=columns)
@@ -103,10 +136,7 @@ def read_events(
     if "request" in table:
         unknown |= (_tasks(table) > SEARCH) & (tables.positions(table["request"], items.ids) < 0)
     if len(table) and unknown.all():
-        raise UserError(
-            f"{table.where(0)}: neither this event (item {table['item_id'][0].as_py()!r}) nor any "
-            f"other fits the items' ids, such as {items.ids[0].as_py()!r}. Spell ids alike in both."
-        )
+        raise unknown_items(table, items)
     table = dropped.without(table, unknown, "events with an unknown item")
     if not len(table):
         raise UserError(f"{table.name} holds no usable events.")
@@ -117,20 +147,19 @@ def read_events(
     user = absent
     users = tables.strings([])
     if "task" in table:
-        query, queries = _numbered(table["request"], task == SEARCH)
+        query, queries = numbered(pc.if_else(task == SEARCH, table["request"], cells.literal("")))
         anchor = tables.positions(table["request"], items.ids)
         request = np.where(task == SEARCH, len(items.ids) + query, anchor)
     if "user_id" in table:
-        user, users = _numbered(table["user_id"], ~table.blank("user_id"))
+        user, users = numbered(table["user_id"])
     time = timestamps.parse(table, data.date_order) if "timestamp" in table else absent * np.nan
-    has_split = "split" in table and not table.blank("split").all()
     columns = {
         "item": tables.positions(table["item_id"], items.ids),
         "task": task,
         "request": request,
         "user": user,
         "time": time,
-        "split": table.codes("split", SPLIT_SPELLINGS) if has_split else absent.astype(np.int8),
+        "split": given_splits(table),
     }
     rows = np.nan_to_num(np.stack(list(columns.values()), axis=1), nan=-1)
     keep = np.zeros(len(table), bool)

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from rankcore.config import DataConfig
-from rankcore.data import tables
+from rankcore.data import sheets, tables
+from rankcore.data.tables import Wanted
 from rankcore.errors import UserError
 from rankcore.io import files
 from rankcore.runtime import progress
@@ -21,7 +22,7 @@ class Source(Protocol):
     def has(self, table: str) -> bool: ...
 
     def read(
-        self, table: str, required: tables.Wanted, optional: tables.Wanted
+        self, table: str, required: Wanted, optional: Wanted, others: bool = False
     ) -> tables.Table: ...
 
     def fingerprint(self) -> dict[str, str]: ...
@@ -44,11 +45,23 @@ class Folder:
     def has(self, table: str) -> bool:
         return tables.find(self.path, table) is not None
 
-    def read(self, table: str, required: tables.Wanted, optional: tables.Wanted) -> tables.Table:
-        return tables.read(self._file(table), required, optional, self.encoding)
+    def read(
+        self, table: str, required: Wanted, optional: Wanted, others: bool = False
+    ) -> tables.Table:
+        return tables.read(self._file(table), required, optional, self.encoding, others)
 
     def fingerprint(self) -> dict[str, str]:
         return files.fingerprint({stem: self._file(stem) for stem in self.stems if self.has(stem)})
+
+
+class OneFile(Folder):
+    """A file of any name, as the only table."""
+
+    def _file(self, table: str) -> files.Path:
+        return self.path
+
+    def has(self, table: str) -> bool:
+        return table in self.stems
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,12 +71,14 @@ class Memory:
     def has(self, table: str) -> bool:
         return table in self.data
 
-    def read(self, table: str, required: tables.Wanted, optional: tables.Wanted) -> tables.Table:
-        return tables.from_memory(table, self.data[table], required, optional)
+    def read(
+        self, table: str, required: Wanted, optional: Wanted, others: bool = False
+    ) -> tables.Table:
+        return tables.from_memory(table, self.data[table], required, optional, others)
 
     def fingerprint(self) -> dict[str, str]:
         return {
-            name: hashlib.sha256(repr(tables.as_python(name, table)).encode()).hexdigest()
+            name: hashlib.sha256(repr(sheets.as_python(name, table)).encode()).hexdigest()
             for name, table in self.data.items()
         }
 
@@ -87,6 +102,12 @@ class Dropped(dict[str, int]):
         if count:
             self[reason] = self.get(reason, 0) + int(count)
             progress.say(f"Left out {count:,} {reason}" + (f" (first: {first})." if first else "."))
+
+    def kept(self, reason: str, count: int, example: str = "") -> None:
+        """Rows that stay, but that their owner should know of."""
+        if count:
+            self[f"{reason} (kept)"] = int(count)
+            progress.say(f"Kept {count:,} {reason}" + (f" ({example})." if example else "."))
 
     def without(self, table: tables.Table, bad: np.ndarray, reason: str) -> tables.Table:
         if not bad.any():

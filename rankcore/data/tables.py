@@ -1,24 +1,19 @@
 """The one table reader: CSV, TSV, JSON lines or Parquet in, trimmed string columns out."""
 
-import csv
 import dataclasses
-import itertools
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from rankcore.data import streams
+from rankcore.data import cells, delimited, sheets, streams
+from rankcore.data.sheets import Selection, Sheet
 from rankcore.errors import UserError, unknown
 from rankcore.io import files
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
-DELIMITERS = ",\t;|"
-MAX_LINES_ABOVE_HEADER = 30
 
 Wanted = Mapping[str, str]  # Our name of a column -> its name in the source.
 
@@ -31,6 +26,8 @@ class Table:
     columns: dict[str, pa.Array]
     lines: np.ndarray  # Where each row stands in its source.
     unit: str = "line"
+    others: dict[str, pa.Array] = dataclasses.field(default_factory=dict)  # By their own names.
+    header: Sequence[str] = ()  # Of the source.
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -46,7 +43,11 @@ class Table:
 
     def filter(self, keep: np.ndarray) -> "Table":
         columns = {name: column.filter(keep) for name, column in self.columns.items()}
-        return dataclasses.replace(self, columns=columns, lines=self.lines[keep])
+        others = {name: column.filter(keep) for name, column in self.others.items()}
+        return dataclasses.replace(self, columns=columns, lines=self.lines[keep], others=others)
+
+    def with_columns(self, **columns: pa.Array) -> "Table":
+        return dataclasses.replace(self, columns=self.columns | columns)
 
     def blank(self, column: str) -> np.ndarray:
         return np.asarray(pc.equal(self[column], ""))
@@ -79,165 +80,66 @@ def find(folder: files.Path, stem: str) -> files.Path | None:
     return found[0] if found else None
 
 
-def _plain(header: str) -> str:
-    return re.sub(r"[\s_\-]+", "", header).casefold()
-
-
-def _match(name: str, header: Sequence[str], required: Wanted, optional: Wanted) -> dict[str, int]:
-    """The place in `header` of each wanted column."""
-    places = {}
-    for ours, theirs in {**required, **optional}.items():
-        found = [at for at, cell in enumerate(header) if _plain(cell) == _plain(theirs)]
-        if len(found) > 1:
-            raise UserError(f"{name} has {len(found)} columns called {theirs!r}. Keep only one.")
-        if found:
-            places[ours] = found[0]
-        elif ours in required or theirs != ours:
-            raise UserError(
-                f"{name} has no column {theirs!r}; it has "
-                f"{', '.join(map(repr, header)) or 'none'}. "
-                f"Rename one or, in your own data, pass --config.data.columns.{ours}=NAME."
-            )
-    return places
-
-
-def _text(value: Any) -> str:
-    """Pandas marks gaps with NaN, and so turns a column of whole ids into floats."""
-    if value is None or value != value:
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _table(name: str, columns: Mapping[str, Any], numbers: Any, unit: str = "line") -> Table:
-    texts = {}
-    for ours, column in columns.items():
+def _batch(sheet: Sheet, places: sheets.Places, batch: sheets.Batch) -> Table:
+    columns = {}
+    for ours, parts in places.ours.items():
         try:
-            if pa.types.is_floating(column.type):
-                column = strings([_text(value) for value in column.to_pylist()])
-            column = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
-            trimmed = pc.utf8_trim_whitespace(column.cast(pa.large_string()).fill_null(""))
+            columns[ours] = cells.joined([cells.text(batch.columns[at]) for at in parts])
         except pa.ArrowException as error:
-            raise UserError(f"{name}: column {ours!r} is not text or numbers ({error}).") from None
-        texts[ours] = trimmed.combine_chunks()
-    table = Table(name, texts, np.asarray(numbers, np.int64), unit)
-    empty = np.all([table.blank(column) for column in texts], axis=0)
+            raise UserError(
+                f"{sheet.name}: column {ours!r} is not text or numbers ({error})."
+            ) from None
+        for row in np.flatnonzero(cells.too_long(columns[ours]))[:1]:
+            raise sheets.too_long(f"{sheet.name}, {sheet.unit} {batch.lines[row]}", ours)
+    found = {name: cells.attribute(batch.columns[at]) for name, at in places.others.items()}
+    others = {name: column for name, column in found.items() if column is not None}
+    table = Table(sheet.name, columns, batch.lines, sheet.unit, others)
+    empty = np.all([table.blank(column) for column in columns], axis=0)
     return table.filter(~empty) if empty.any() else table
 
 
-def _as_arrow(name: str, data: Any) -> pa.Table:
-    try:
-        return pa.table(data)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise UserError(f"{name} is not a table ({error}).") from None
-
-
-def as_python(name: str, data: Any) -> Sequence[Any]:
-    """The rows of anything that `from_memory` takes."""
-    return data if isinstance(data, list | tuple) else _as_arrow(name, data).to_pylist()
-
-
-def from_memory(name: str, data: Any, required: Wanted, optional: Wanted) -> Table:
-    """From a list of dicts, a dict of columns, or a pandas, Polars or Arrow table."""
-    if isinstance(data, list | tuple):
-        return _from_records(name, enumerate(data, 1), required, optional, "row")
-    arrow = _as_arrow(name, data)
-    places = _match(name, arrow.column_names, required, optional)
-    columns = {ours: arrow.column(at) for ours, at in places.items()}
-    return _table(name, columns, np.arange(len(arrow)) + 1, "row")
-
-
-def _from_records(
-    name: str, records: Iterable[tuple[int, Any]], required: Wanted, optional: Wanted, unit: str
-) -> Table:
-    numbered = dict(records)
-    for number, record in numbered.items():
-        if not isinstance(record, Mapping):
-            raise UserError(f"{name}, {unit} {number}: expected one object of named fields.")
-    header = list(dict.fromkeys(key for record in numbered.values() for key in record))
-
-    def cell(number: int, key: str) -> str:
-        value = numbered[number].get(key)
-        if isinstance(value, list | dict):
-            raise UserError(f"{name}, {unit} {number}: {key!r} must be text or a number.")
-        return _text(value)
-
+def _table(sheet: Sheet, selection: Selection) -> Table:
+    places = selection.places(sheet.name, sheet.header)
+    parts = [_batch(sheet, places, batch) for batch in sheet.batches(places.used)]
+    # Popped, so that only one column at a time is in memory twice.
     columns = {
-        ours: strings([cell(number, header[at]) for number in numbered])
-        for ours, at in _match(name, header, required, optional).items()
+        ours: pa.concat_arrays([strings([]), *(part.columns.pop(ours) for part in parts)])
+        for ours in places.ours
     }
-    return _table(name, columns, list(numbered), unit)
+    others = {
+        name: cells.stacked([part.others[name] for part in parts])
+        for name in places.others
+        if parts and all(name in part.others for part in parts)
+    }
+    lines = np.concatenate([np.zeros(0, np.int64), *(part.lines for part in parts)])
+    return Table(sheet.name, columns, lines, sheet.unit, others, sheet.header)
 
 
-def _from_parquet(path: files.Path, required: Wanted, optional: Wanted) -> Table:
-    with streams.opened(path) as file:
-        parquet = pq.ParquetFile(file)
-        header = parquet.schema_arrow.names
-        places = _match(str(path), header, required, optional)
-        arrow = parquet.read(list({header[at] for at in places.values()}))
-    return from_memory(str(path), arrow, required, optional)
-
-
-def _find_header(top: Sequence[str], required: Wanted) -> tuple[int, str, list[str]]:
-    """The line and delimiter that show the most required columns."""
-    wanted = {_plain(name) for name in required.values()}
-    readings = [
-        (skip, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-        for skip, line in enumerate(top)
-        for delimiter in DELIMITERS
-    ]
-
-    def fit(reading: tuple[int, str, list[str]]) -> tuple[int, bool]:
-        return len(wanted & {_plain(cell) for cell in reading[2]}), len(reading[2]) > 1
-
-    return max(readings, key=fit, default=(0, ",", []))
-
-
-def _from_delimited(
-    path: files.Path, encoding: str, required: Wanted, optional: Wanted, quoted: bool = True
+def from_memory(
+    name: str, data: Any, required: Wanted, optional: Wanted, others: bool = False
 ) -> Table:
-    csv.field_size_limit(streams.MAX_LINE_CHARACTERS)
-    text = streams.lines(path, encoding)
-    top = list(itertools.islice(text, MAX_LINES_ABOVE_HEADER))
-    skip, delimiter, header = _find_header(top, required)
-    places = _match(str(path), header, required, optional)
-    needed = max(places[ours] for ours in required) + 1
-    reader = csv.reader(
-        itertools.chain(top[skip + 1 :], text),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    columns: dict[str, list[str]] = {ours: [] for ours in places}
-    numbers, number = [], skip + 2
-    try:
-        for row in reader:
-            if row != header and "".join(row).strip():
-                if len(row) < needed or "".join(row[len(header) :]).strip():
-                    raise UserError(
-                        f"{path}, line {number}: {len(row)} fields, but the header has "
-                        f"{len(header)}. The line is cut short, or text with {delimiter!r} in it "
-                        "needs quotes."
-                    )
-                for ours, at in places.items():
-                    columns[ours].append(row[at] if at < len(row) else "")
-                numbers.append(number)
-            number = skip + reader.line_num + 2
-    except csv.Error as error:
-        if delimiter == "\t" and quoted:  # Spreadsheets quote TSV fields; databases do not.
-            return _from_delimited(path, encoding, required, optional, quoted=False)
-        raise UserError(
-            f"{path}, line {number}: a quoted field does not close properly ({error}). The file "
-            'is truncated, or a " inside the field must be written "".'
-        ) from None
-    return _table(str(path), {ours: strings(cells) for ours, cells in columns.items()}, numbers)
+    """From a list of dicts, a dict of columns, or a pandas, Polars or Arrow table."""
+    selection = Selection(required, optional, others)
+    if isinstance(data, list | tuple):
+        return _table(sheets.of_records(name, enumerate(data, 1), selection, "row"), selection)
+    return _table(sheets.of_arrow(name, sheets.as_arrow(name, data)), selection)
 
 
-def read(path: files.Path, required: Wanted, optional: Wanted, encoding: str = "utf-8") -> Table:
+def read(
+    path: files.Path,
+    required: Wanted,
+    optional: Wanted,
+    encoding: str = "utf-8",
+    others: bool = False,
+) -> Table:
+    """`others` asks for the columns that are neither required nor optional, too."""
+    selection = Selection(required, optional, others)
     name = path.name.lower().removesuffix(".gz")
     if name.endswith(".parquet"):
-        return _from_parquet(path, required, optional)
-    if name.endswith((".jsonl", ".ndjson", ".json")):
+        sheet = sheets.of_parquet(path)
+    elif name.endswith((".jsonl", ".ndjson", ".json")):
         records = streams.json_values(streams.lines(path, encoding), str(path))
-        return _from_records(str(path), records, required, optional, "line")
-    return _from_delimited(path, encoding, required, optional)
+        sheet = sheets.of_records(str(path), records, selection, "line")
+    else:
+        sheet = delimited.sheet(path, encoding, selection)
+    return _table(sheet, selection)

@@ -53,7 +53,9 @@ class Prepared:
     def has(self, table: str) -> bool:
         return table in self._stems
 
-    def read(self, table: str, required: tables.Wanted, optional: tables.Wanted) -> tables.Table:
+    def read(
+        self, table: str, required: tables.Wanted, optional: tables.Wanted, others: bool = False
+    ) -> tables.Table:
         builder = self._builder(table)
         info, name = builder.info, f"tfds:{builder.info.full_name}"
         if info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
@@ -71,7 +73,7 @@ class Prepared:
                     rows.append(
                         labelled | {k: _value(v, info.features[k]) for k, v in example.items()}
                     )
-        return tables.from_memory(name, rows, required, optional)
+        return tables.from_memory(name, rows, required, optional, others)
 
     def fingerprint(self) -> dict[str, str]:
         folders = {table: files.Path(self._builder(table).data_dir) for table in self._stems}

@@ -1,4 +1,4 @@
-"""Stores a dataclass of arrays, string columns and JSON values as a folder."""
+"""Stores a dataclass of arrays, string columns, tables and JSON values as a folder."""
 
 import dataclasses
 import typing
@@ -29,9 +29,11 @@ def _save(folder: files.Path, name: str, value: Any) -> Any:
     if isinstance(value, np.ndarray):
         files.write_array(folder / f"{name}npy", value)
         return f"{name}npy"
-    if isinstance(value, pa.Array):
+    if isinstance(value, pa.Array | pa.Table):
         with files.writing(folder / f"{name}parquet") as file:
-            pq.write_table(pa.table({"value": value}), file)
+            pq.write_table(
+                value if isinstance(value, pa.Table) else pa.table({"value": value}), file
+            )
         return f"{name}parquet"
     return value
 
@@ -50,9 +52,10 @@ def decode(folder: files.Path, kind: Any, entry: Any) -> Any:
         return {key: decode(folder, typing.get_args(kind)[1], each) for key, each in entry.items()}
     if kind is np.ndarray:
         return files.read_array(folder / entry)
-    if kind is pa.Array:
+    if kind in (pa.Array, pa.Table):
         with files.reading_stored(folder / entry), (folder / entry).open("rb") as file:
-            return pq.ParquetFile(file).read()["value"].combine_chunks()
+            table = pq.ParquetFile(file).read()
+            return (table if kind is pa.Table else table["value"]).combine_chunks()
     return entry
 
 
