@@ -10,8 +10,8 @@ from rankcore.io import files
 
 
 def escape(identifier: str) -> str:
-    """Percent-encodes what would split a field. `urllib.parse.unquote` undoes it."""
-    return re.sub(r"[\s%\x00-\x1f]", lambda match: urllib.parse.quote(match[0]), identifier)
+    """Percent-encodes what would split a field or open a comment. `unquote` undoes it."""
+    return re.sub(r"^#|[\s%\x00-\x1f]", lambda match: urllib.parse.quote(match[0]), identifier)
 
 
 def untied(scores: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,17 @@ from rankcore.runtime import hosts
 
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
+
+
+class Damaged(UserError):
+    """A stored file that is gone, or is no longer what was written."""
+
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(path, cause)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.path} is missing or damaged ({self.args[1]}). Restore it from a copy."
 
 
 def is_local(path: PathLike) -> bool:
@@ -68,15 +80,44 @@ def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     write_text(path, json.dumps(value, indent=indent) + "\n")
 
 
+def _is_damage(path: Path, error: Exception) -> bool:
+    """As opposed to a fault of the machine or the storage, which may pass."""
+    if isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError):
+        return True
+    if isinstance(error, MemoryError | TimeoutError | ConnectionError):
+        return False
+    if isinstance(error, OSError) and (error.errno or "os error" in str(error)):
+        return False
+    # Each format's library has error types of its own, and so has each bucket's client.
+    return is_local(path) or isinstance(error, ValueError | EOFError)
+
+
 @contextlib.contextmanager
 def reading_stored(path: Path) -> Iterator[None]:
     """Names a stored file that something else has removed or damaged."""
     try:
         yield
-    except Exception as error:  # Each format's library has error types of its own.
-        raise UserError(
-            f"{path} is missing or damaged ({error}). Restore it from a copy."
-        ) from None
+    except UserError:
+        raise
+    except PermissionError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except Exception as error:
+        if _is_damage(path, error):
+            raise Damaged(path, error) from None
+        raise
+
+
+def checksum_of(blocks: Iterable[bytes | memoryview]) -> str:
+    """Their size and CRC-32: enough against accidents, and faster than a hash."""
+    size = crc = 0
+    for block in blocks:
+        size, crc = size + len(block), zlib.crc32(block, crc)
+    return f"{size}:{crc:08x}"
+
+
+def checksum(path: Path) -> str:
+    with reading_stored(path), path.open("rb") as file:
+        return checksum_of(iter(lambda: file.read(2**20), b""))
 
 
 def read_json(path: Path) -> Any:

@@ -1,17 +1,22 @@
 """Stores a dataclass of arrays, string columns, tables and JSON values as a folder."""
 
 import dataclasses
+import json
 import typing
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import safetensors
 
 from rankcore.io import files
+from rankcore.runtime import hosts
 
 T = TypeVar("T")
 MANIFEST = "manifest.json"
+CHECKSUMS = "checksums.json"  # Records of format 1 have none.
 
 
 def holds(folder: files.Path) -> bool:
@@ -39,8 +44,47 @@ def _save(folder: files.Path, name: str, value: Any) -> Any:
 
 
 def save(folder: files.Path, record: Any) -> None:
-    """The manifest comes last, so a folder that has one is whole."""
-    files.write_json(folder / MANIFEST, _save(folder, "", record))
+    """The manifest comes last, so a folder that has one is whole.
+
+    The checksums also cover the files that the caller has already put into the folder.
+    """
+    manifest = (json.dumps(_save(folder, "", record), indent=2) + "\n").encode()
+    paths = _contents(folder) if hosts.is_lead() and folder.exists() else []
+    checksums = {path.name: files.checksum(path) for path in paths}
+    files.write_json(folder / CHECKSUMS, checksums | {MANIFEST: files.checksum_of([manifest])})
+    with files.writing(folder / MANIFEST) as file:
+        file.write(manifest)
+
+
+def _contents(folder: files.Path) -> list[files.Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix in READERS)
+
+
+def _checksums(folder: files.Path) -> dict[str, str]:
+    if not (folder / CHECKSUMS).exists():
+        return {}
+    with files.reading_stored(folder / CHECKSUMS):
+        return dict(files.read_json(folder / CHECKSUMS))
+
+
+def _verified(folder: files.Path, name: str) -> files.Path:
+    expected = _checksums(folder).get(name)
+    if expected and files.checksum(folder / name) != expected:
+        raise files.Damaged(folder / name, "its checksum is wrong")
+    return folder / name
+
+
+def _read_table(path: files.Path) -> pa.Table:
+    with files.reading_stored(path), path.open("rb") as file:
+        return pq.ParquetFile(file).read()
+
+
+def _open_tensors(path: files.Path) -> None:
+    with files.reading_stored(path):
+        safetensors.deserialize(path.read_bytes())
+
+
+READERS = {".npy": files.read_array, ".parquet": _read_table, ".safetensors": _open_tensors}
 
 
 def decode(folder: files.Path, kind: Any, entry: Any) -> Any:
@@ -51,13 +95,42 @@ def decode(folder: files.Path, kind: Any, entry: Any) -> Any:
     if typing.get_origin(kind) is dict:
         return {key: decode(folder, typing.get_args(kind)[1], each) for key, each in entry.items()}
     if kind is np.ndarray:
-        return files.read_array(folder / entry)
+        return files.read_array(_verified(folder, entry))
     if kind in (pa.Array, pa.Table):
-        with files.reading_stored(folder / entry), (folder / entry).open("rb") as file:
-            table = pq.ParquetFile(file).read()
-            return (table if kind is pa.Table else table["value"]).combine_chunks()
+        table = _read_table(_verified(folder, entry))
+        return (table if kind is pa.Table else table["value"]).combine_chunks()
     return entry
 
 
 def load(folder: files.Path, kind: type[T]) -> T:
-    return decode(folder, kind, files.read_json(folder / MANIFEST))
+    """Raises `files.Damaged` for a file that has changed since it was saved."""
+    return decode(folder, kind, files.read_json(_verified(folder, MANIFEST)))
+
+
+def _named(entry: Any, name: str = "") -> Iterator[str]:
+    """The files that an entry of a manifest refers to."""
+    if isinstance(entry, dict):
+        for key, each in entry.items():
+            yield from _named(each, f"{name}{key}.")
+    elif entry in (f"{name}npy", f"{name}parquet"):
+        yield entry
+
+
+def _is_sound(folder: files.Path) -> bool:
+    try:
+        named = _named(files.read_json(folder / MANIFEST))
+        if checksums := _checksums(folder):
+            return all(files.checksum(folder / name) == each for name, each in checksums.items())
+        for path in {*_contents(folder), *(folder / name for name in named)}:
+            READERS[path.suffix](path)
+    except files.Damaged:
+        return False
+    return True
+
+
+def sound(folder: files.Path) -> bool:
+    """Whether the folder holds a record, all of whose files are as they were saved.
+
+    Without checksums it is enough that they open. A passing storage error is raised.
+    """
+    return hosts.agree(hosts.is_lead() and _is_sound(folder))

@@ -6,7 +6,7 @@ import pickle
 import re
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -117,10 +117,31 @@ def write(path: files.Path, tensors: Mapping[str, np.ndarray], **metadata: str) 
             torch.save({name: converted[id(tensor)] for name, tensor in tensors.items()}, file)
 
 
+def _checksum(tensors: Mapping[str, np.ndarray]) -> str:
+    def blocks() -> Iterator[bytes | memoryview]:
+        for name, tensor in sorted(tensors.items()):
+            yield f"{name} {tensor.dtype} {tensor.shape}".encode()
+            yield tensor.reshape(-1).view(np.uint8).data
+
+    return files.checksum_of(blocks())
+
+
+def _metadata(path: files.Path) -> dict[str, str]:
+    """From the header, which the library reads only from a local file."""
+    with files.reading_stored(path), path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        return json.loads(file.read(size)).get("__metadata__", {})
+
+
 def save_params(path: files.Path, params: Params) -> None:
     flat = traverse_util.flatten_dict(params, sep="/")
-    write(path, {name: np.ascontiguousarray(value) for name, value in flat.items()}, format="flax")
+    tensors = {name: np.ascontiguousarray(value) for name, value in flat.items()}
+    write(path, tensors, format="flax", checksum=_checksum(tensors))
 
 
 def load_params(path: files.Path) -> Params:
-    return traverse_util.unflatten_dict(_read_safetensors(path), sep="/")
+    """Raises `files.Damaged` if the weights have changed. Those of format 1 have no checksum."""
+    tensors = _read_safetensors(path)
+    if (expected := _metadata(path).get("checksum")) and expected != _checksum(tensors):
+        raise files.Damaged(path, "its checksum is wrong")
+    return traverse_util.unflatten_dict(tensors, sep="/")

@@ -1,3 +1,5 @@
+import urllib.parse
+
 import numpy as np
 import pytest
 import pytrec_eval
@@ -6,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankcore.evaluation import metrics, trec
+from rankcore.io import files
 
 # (score, relevant) for each candidate. Few distinct scores, so that ties are common.
 candidates = st.lists(st.tuples(st.integers(-3, 3), st.booleans()), min_size=1, max_size=30).filter(
@@ -61,3 +64,14 @@ def test_a_query_without_results_counts_and_an_undefined_auc_does_not():
         "auc": [metrics.auc(np.array([1.0]), 1), 0.8],
     }
     assert metrics.means(values) == {"recall": 0.5, "auc": 0.8}
+
+
+def test_no_id_splits_a_field_or_starts_a_comment_of_trec_eval(tmp_path):
+    ids = ["#1 dad", "%231 dad", "no#2", "tab\tand\u2028line"]
+    trec.write_qrels(files.Path(tmp_path / "qrels"), [(name, [name]) for name in ids])
+    trec.write_run(files.Path(tmp_path / "run"), [(name, [name], np.ones(1)) for name in ids])
+    for name in ("qrels", "run"):
+        rows = [line.split() for line in (tmp_path / name).read_text().splitlines()]
+        assert not any(field.startswith("#") for row in rows for field in row)
+        assert [urllib.parse.unquote(row[0]) for row in rows] == ids
+        assert [urllib.parse.unquote(row[2]) for row in rows] == ids
