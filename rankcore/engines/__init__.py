@@ -1,15 +1,21 @@
 """What turns token arrays into vectors, by the name that the `engine` key gives it."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from rankcore.engines.jax import JaxEngine
+from rankcore.engines.onnx import OnnxEngine
 from rankcore.errors import unknown
 from rankcore.nn import encoders
+from rankcore.runtime import devices, hosts
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
+
+INT8_FROM_ITEMS = 5000  # Fewer are indexed in seconds anyway.
+SAMPLE, MIN_AGREEMENT = 128, 0.99
 
 
 class Engine(Protocol):
@@ -20,13 +26,37 @@ class Engine(Protocol):
 # Each takes the model, its parameters on the devices, and `chunk_tokens`.
 ENGINES: dict[str, Callable[[encoders.Spec, Params, int | None], Engine]] = {
     "jax": JaxEngine,
+    "onnx": OnnxEngine,
+    "onnx_int8": functools.partial(OnnxEngine, int8=True),
 }
+
+
+def resolve(name: str, spec: encoders.Spec) -> str:
+    """`auto` is ONNX Runtime for float32 on one host's CPU, and otherwise JAX."""
+    if name == "auto":
+        suits = devices.on_cpu() and not hosts.many() and spec.layer.dtype == "float32"
+        return "onnx" if suits else "jax"
+    if name not in ENGINES:
+        raise unknown("engine", name, ENGINES)
+    return name
 
 
 def start(
     name: str, spec: encoders.Spec, params: Params, chunk_tokens: int | None = None
 ) -> Engine:
-    name = "jax" if name == "auto" else name
-    if name not in ENGINES:
-        raise unknown("engine", name, ENGINES)
-    return ENGINES[name](spec, params, chunk_tokens)
+    return ENGINES[resolve(name, spec)](spec, params, chunk_tokens)
+
+
+def sample(items: range) -> list[int]:
+    """The items on which to try int8; none where it would not pay."""
+    if len(items) < INT8_FROM_ITEMS:
+        return []
+    return np.random.default_rng(0).choice(items, SAMPLE, replace=False).tolist()
+
+
+def agree(exact: Engine, rounded: Engine, texts: Sequence[packing.Text]) -> bool:
+    """By the mean cosine about the texts' centre: some models give all texts one direction."""
+    ours, theirs = exact.encode(texts), rounded.encode(texts)
+    ours, theirs = ours - ours.mean(0), theirs - ours.mean(0)
+    sizes = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+    return bool(np.mean((ours * theirs).sum(1) / np.maximum(sizes, 1e-12)) >= MIN_AGREEMENT)

@@ -42,6 +42,10 @@ class LayerSpec:
     dtype: str = "float32"  # Of the computation; parameters are always float32.
 
     @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+    @property
     def flops_per_token(self) -> int:
         """Of the matrix products of one forward pass, attention scores aside."""
         return 2 * self.width * (4 * self.width + 2 * self.hidden)

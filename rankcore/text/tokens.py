@@ -24,6 +24,10 @@ class Tokenizer:
 
     def __call__(self, texts: Sequence[str] | pa.Array, limit: int) -> Ragged:
         """The first `limit` tokens of each text."""
+        if len(texts) == 1 and not isinstance(texts, pa.Array):  # A query wakes no threads.
+            cut_text = texts[0][: limit * CHARACTERS_PER_TOKEN]
+            ids = self._backend.encode(cut_text, add_special_tokens=False).ids[:limit]
+            return Ragged(np.array(ids, np.int32), np.array([0, len(ids)]))
         parts = [Ragged.of([])]
         for block in progress.blocks(len(texts), BLOCK, "Tokenizing"):
             batch = texts[block].to_pylist() if isinstance(texts, pa.Array) else texts[block]

@@ -8,6 +8,7 @@ import numpy as np
 from rankcore import engines
 from rankcore.config import Execution
 from rankcore.data.ragged import Ragged
+from rankcore.errors import RunError
 from rankcore.runtime import devices, progress
 from rankcore.text.backbone import Backbone
 from uia_jax.config import UiaModel
@@ -21,15 +22,33 @@ class Encoder:
         """`params` are on the devices."""
         self.model, self.backbone, self.params = model, backbone, params
         self.towers = Towers.of(model, backbone, execution.precision)
-        self._engines = {
-            name: engines.start(
-                execution.engine, self.towers.spec, params[name], execution.chunk_tokens
-            )
-            for name in self.towers.names
-        }
+        self._execution = execution
+        self._use(engines.resolve(execution.engine, self.towers.spec))
         self._frame = Framer(backbone.tokenizer, model.task_label)
         # As many texts as a chunk has tokens, twice: enough that the last, partial chunk is cheap.
         self.block = 2 * devices.inference_tokens(execution.chunk_tokens) * devices.count()
+
+    def _use(self, engine: str) -> None:
+        self.engine = engine  # Never `auto`.
+        self._engines = {
+            name: engines.start(
+                engine, self.towers.spec, self.params[name], self._execution.chunk_tokens
+            )
+            for name in self.towers.names
+        }
+
+    def choose_engine(self, tokens: Ragged, count: int | None = None) -> str:
+        """Settles `auto` for indexing these items, or the first `count`, and returns `engine`."""
+        rows = range(len(tokens))[:count]
+        if self._execution.engine == "auto" and self.engine == "onnx":
+            limit = min(self.model.max_item_tokens, self.towers.spec.max_tokens)
+            sample = [self._frame(tokens[row], NO_LABEL, limit) for row in engines.sample(rows)]
+            exact = self._engines["item"]
+            if sample:
+                self._use("onnx_int8")
+                if not engines.agree(exact, self._engines["item"], sample):
+                    self._use("onnx")
+        return self.engine
 
     def _encode(
         self, tower: str, tokens: Iterable[np.ndarray], tasks: Iterable[int], limit: int
@@ -37,6 +56,11 @@ class Encoder:
         limit = min(limit, self.towers.spec.max_tokens)
         texts = [self._frame(ids, task, limit) for ids, task in zip(tokens, tasks, strict=False)]
         vectors = self._engines[tower].encode(texts)
+        if not np.isfinite(vectors).all():
+            raise RunError(
+                f"The {tower} tower gave a vector that is not finite: its weights are damaged, or "
+                "training diverged. Try a lower --config.train.learning_rate."
+            )
         if self.towers.cosine:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 import flax.linen as nn
 import jax
 
-from rankcore.nn import layers, weight_maps
+from rankcore.nn import graphs, layers, weight_maps
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
 
@@ -30,6 +30,9 @@ class Spec(Protocol):
     def pooling(self) -> str: ...
 
     @property
+    def width(self) -> int: ...
+
+    @property
     def max_tokens(self) -> int: ...
 
     @property
@@ -39,6 +42,9 @@ class Spec(Protocol):
 
     def module(self, remat: bool = False) -> nn.Module:
         """Maps packed rows to a vector for each text. Its layers are named `layer_0` and up."""
+
+    def write(self, graph: graphs.TextGraph, params: Params) -> graphs.Value:
+        """Adds the same network to an ONNX graph, and returns its vectors."""
 
     def name_table(self) -> weight_maps.NameTable: ...
 

@@ -12,7 +12,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rankcore.nn import dropout, layers, weight_maps
+from rankcore.nn import dropout, graphs, layers, weight_maps
+from rankcore.runtime.devices import Params
 from rankcore.text import packing
 
 
@@ -51,6 +52,10 @@ class BertSpec:
         )
 
     @property
+    def width(self) -> int:
+        return self.layer.width
+
+    @property
     def max_tokens(self) -> int:
         return self.positions - self.first_position
 
@@ -60,6 +65,22 @@ class BertSpec:
 
     def module(self, remat: bool = False) -> nn.Module:
         return Bert(self, remat)
+
+    def write(self, graph: graphs.TextGraph, params: Params) -> graphs.Value:
+        x = graph("Gather", params["words"]["embedding"], graph.tokens_BxL)
+        positions = params["positions"]["embedding"][self.first_position :]
+        x = graph("Add", x, graph("Gather", positions, graph.positions_L))
+        types = graph("Min", graph.types_BxL, self.types - 1)
+        x = graph("Add", x, graph("Gather", params["types"]["embedding"], types))
+        x = graph.norm(graph("Reshape", x, [-1, self.width]), params["norm"], self.layer.epsilon)
+        for depth in range(self.depth):
+            firsts_only = self.pooling == "cls" and depth == self.depth - 1
+            x = graphs.EncoderLayer(graph, self.layer)(
+                x, params[f"layer_{depth}"], None, firsts_only
+            )
+        if self.pooling == "cls":
+            return x
+        return graph("ReduceMean", graph.by_text(x, -1), [1], keepdims=0)
 
     def name_table(self) -> weight_maps.NameTable:
         return name_table(self.depth)

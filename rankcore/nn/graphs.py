@@ -1,0 +1,195 @@
+"""Writes a network as an ONNX graph, straight from our parameter trees.
+
+A value is its name in the graph. Axes: B texts, L their length, T = B x L tokens, D width,
+H heads, F features of a head. States are [T, D].
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from rankcore.nn.layers import LayerSpec
+from rankcore.runtime.devices import Params
+
+Value: TypeAlias = str
+Weights: TypeAlias = Literal["float32", "int8", "uint8"]  # The last two give equal results.
+
+TOKENS, TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
+OPSET, IR_VERSION, CONTRIB = 20, 9, "com.microsoft"
+LEVELS, MIDDLE = 127, np.uint8(128)
+HIDDEN = np.float32(-1e30)  # Added to the logit of a key that must not be seen.
+INLINE_BYTES = 1024  # Shapes and axes must be in the graph itself.
+
+
+class Graph:
+    """Standard operators, and products in float32 or in 8 bits."""
+
+    def __init__(self, weights: Weights = "float32") -> None:
+        self.weights = weights
+        self.constants: dict[Value, np.ndarray] = {}
+        self._nodes: list[tuple[str, list[Value], Value, dict[str, Any]]] = []
+        self._inputs: dict[Value, tuple[np.dtype, Sequence[str | int]]] = {}
+        self._quantized: dict[Value, tuple[Value, Value]] = {}
+
+    def input(self, name: str, dtype: Any, shape: Sequence[str | int]) -> Value:
+        self._inputs[name] = np.dtype(dtype), shape
+        return name
+
+    def constant(self, value: Any) -> Value:
+        """A Python float becomes float32, and a Python int int64."""
+        name = f"constant_{len(self.constants)}"
+        self.constants[name] = np.asarray(value, "f" if isinstance(value, float) else None, "C")
+        return name
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
+        """Adds a node. Inputs that are not values of the graph become constants."""
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        output = f"{operator}_{len(self._nodes)}"
+        self._nodes.append((operator, names, output, attributes))
+        return output
+
+    def _quantize(self, x_TxD: Value) -> tuple[Value, Value]:
+        """Each token has its own scale, so a text's vector does not depend on its neighbours."""
+        if x_TxD not in self._quantized:
+            largest_T = self("ReduceMax", self("Abs", x_TxD), [1], keepdims=0)
+            scales_T = self("Max", self("Mul", largest_T, 1 / LEVELS), 1e-20)
+            zeros_T = self("Expand", MIDDLE, self("Shape", scales_T))
+            levels = self("QuantizeLinear", x_TxD, scales_T, zeros_T, axis=0)
+            self._quantized[x_TxD] = levels, self("Unsqueeze", scales_T, [1])
+        return self._quantized[x_TxD]
+
+    def product(self, x_TxD: Value, kernel: np.ndarray) -> Value:
+        if self.weights == "float32":
+            return self("MatMul", x_TxD, kernel)
+        x, x_scales = self._quantize(x_TxD)
+        scales = np.maximum(np.abs(kernel).max(0) / LEVELS, np.float32(1e-20))
+        levels, zero = np.rint(kernel / scales).astype(np.int8), list[Any]()
+        if self.weights == "uint8":
+            levels, zero = levels.view(np.uint8) ^ MIDDLE, [MIDDLE]
+        inputs = x, levels, x_scales, scales, MIDDLE, *zero
+        return self("MatMulIntegerToFloat", *inputs, domain=CONTRIB)
+
+    def linear(self, x_TxD: Value, dense: Params) -> Value:
+        if "bias" not in dense:
+            return self.product(x_TxD, dense["kernel"])
+        return self("Add", self.product(x_TxD, dense["kernel"]), dense["bias"])
+
+    def norm(self, x: Value, norm: Params, epsilon: float) -> Value:
+        # Several times faster than ONNX Runtime's fused SkipLayerNormalization.
+        bias = [norm["bias"]] if "bias" in norm else []
+        return self("LayerNormalization", x, norm["scale"], *bias, epsilon=epsilon)
+
+    def activate(self, x: Value, name: str) -> Value:
+        if name in ("relu", "tanh", "sigmoid"):
+            return self(name.title(), x)
+        if name == "identity":
+            return x
+        return self("Gelu", x, approximate="none" if name == "gelu" else "tanh")
+
+    def model(self, outputs: dict[str, tuple[Value, Sequence[str | int]]], whole: bool) -> bytes:
+        """With float32 outputs of these shapes. Unless `whole`, it lacks the `large` constants."""
+        import onnx
+        from onnx import helper
+
+        def tensor(name: Value, array: np.ndarray) -> onnx.TensorProto:
+            if whole or name not in large:
+                return onnx.numpy_helper.from_array(array, name)
+            stub = onnx.TensorProto(name=name, dims=array.shape, data_type=code(array.dtype))
+            stub.data_location = onnx.TensorProto.EXTERNAL
+            stub.external_data.add(key="location", value=name)
+            return stub
+
+        code, large = helper.np_dtype_to_tensor_dtype, self.large
+        nodes = [helper.make_node(kind, ins, [out], **more) for kind, ins, out, more in self._nodes]
+        nodes += [helper.make_node("Identity", [x], [name]) for name, (x, _) in outputs.items()]
+        graph = helper.make_graph(
+            nodes,
+            "rankjax",
+            [helper.make_tensor_value_info(n, code(t), s) for n, (t, s) in self._inputs.items()],
+            [
+                helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+                for name, (_, shape) in outputs.items()
+            ],
+            [tensor(name, array) for name, array in self.constants.items()],
+        )
+        opsets = [helper.make_opsetid("", OPSET)]
+        opsets += [helper.make_opsetid(CONTRIB, 1)] * (self.weights != "float32")
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+        return model.SerializeToString()
+
+    @property
+    def large(self) -> dict[Value, np.ndarray]:
+        return {n: array for n, array in self.constants.items() if array.nbytes > INLINE_BYTES}
+
+
+class TextGraph(Graph):
+    """A graph over B texts: all of one length or, if `padded`, with a mask, padded on the right."""
+
+    def __init__(self, weights: Weights = "float32", padded: bool = False) -> None:
+        super().__init__(weights)
+        self.tokens_BxL = self.input(TOKENS, np.int64, ["texts", "length"])
+        self.types_BxL = self.input(TYPES, np.int64, ["texts", "length"])
+        self._sizes = self("Shape", self.tokens_BxL)
+        self.positions_L = self("Range", 0, self("Gather", self._sizes, 1), 1)
+        self.mask_BxL = self._padding_Bx1x1xL = None
+        if padded:
+            mask = self.input(MASK, np.int64, ["texts", "length"])
+            self.mask_BxL = self("CastLike", mask, 0.0)
+            padding = self("Mul", self("Sub", 1.0, self.mask_BxL), HIDDEN)
+            self._padding_Bx1x1xL = self("Unsqueeze", padding, [1, 2])
+
+    def by_text(self, x_TxD: Value, *features: int) -> Value:
+        """[B, L, *features]."""
+        return self("Reshape", x_TxD, self("Concat", self._sizes, features, axis=0))
+
+    def firsts(self, x_TxD: Value) -> Value:
+        """[B, D]."""
+        return self("Gather", self.by_text(x_TxD, -1), 0, axis=1)
+
+    def offsets(self) -> Value:
+        """[L, L]: the key's position less the query's."""
+        return self("Sub", self.positions_L, self("Unsqueeze", self.positions_L, [1]))
+
+    def attend(
+        self, layer: LayerSpec, queries: Value, keys: Value, values: Value, bias: Value | None
+    ) -> Value:
+        """All are states, the queries already scaled. `bias` broadcasts to [B, H, L, L]."""
+
+        def heads(x: Value, *order: int) -> Value:
+            return self("Transpose", self.by_text(x, layer.heads, -1), perm=order)
+
+        logits = self("MatMul", heads(queries, 0, 2, 1, 3), heads(keys, 0, 2, 3, 1))
+        for term in filter(None, (bias, self._padding_Bx1x1xL)):
+            logits = self("Add", logits, term)
+        mixed = self("MatMul", self("Softmax", logits), heads(values, 0, 2, 1, 3))
+        return self("Reshape", self("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, layer.width])
+
+
+@dataclasses.dataclass(frozen=True)
+class EncoderLayer:
+    """`layers.EncoderLayer` without dropout."""
+
+    graph: TextGraph
+    spec: LayerSpec
+
+    def __call__(self, x: Value, params: Params, bias: Value | None, firsts_only: bool) -> Value:
+        graph, spec = self.graph, self.spec
+        attention, network = params["attention"], params["feed_forward"]
+        value, out, scale = attention["value"], attention["out"], spec.head_width**-0.5
+        # Weights sum to one, so the keys' bias changes nothing and the values' can be added later.
+        mixed = graph.attend(
+            spec,
+            graph.linear(x, {name: p * scale for name, p in attention["query"].items()}),
+            graph.product(x, attention["key"]["kernel"]),
+            graph.product(x, value["kernel"]),
+            bias,
+        )
+        if firsts_only:
+            x, mixed = graph.firsts(x), graph.firsts(mixed)
+        update = graph.linear(mixed, out | {"bias": out["bias"] + value["bias"] @ out["kernel"]})
+        x = graph.norm(graph("Add", update, x), attention["norm"], spec.epsilon)
+        hidden = graph.activate(graph.linear(x, network["up"]), spec.activation)
+        update = graph.linear(hidden, network["down"])
+        return graph.norm(graph("Add", update, x), network["norm"], spec.epsilon)
