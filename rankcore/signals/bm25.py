@@ -1,108 +1,115 @@
-"""BM25 with Pyserini's defaults: k1 0.9, b 0.4, English stop words and stemming."""
+"""Keyword search. After any updates it scores as if it had been built from the new texts."""
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 
 from rankcore.config.lexical import Keywords
 from rankcore.data import tables
 from rankcore.data.ragged import Ragged
-from rankcore.signals.base import Change, Evidence, Proposal, among, top
+from rankcore.data.schema import SEARCH
+from rankcore.signals.base import Change, Evidence, Proposal
+from rankcore.signals.postings import Postings
 from rankcore.signals.requests import NO_ROWS, Request
-
-
-@functools.cache
-def _bm25s() -> Any:
-    import bm25s
-
-    logging.getLogger("bm25s").setLevel(logging.NOTSET)  # Its import turns debug messages on.
-    return bm25s
-
-
-def _analyse(texts: Sequence[str]) -> Any:
-    import Stemmer
-
-    stemmer = Stemmer.Stemmer("english")
-    return _bm25s().tokenize(list(texts), stopwords="en", stemmer=stemmer, show_progress=False)
+from rankcore.signals.scoring import Scorer, counts_behind
+from rankcore.signals.searchbox import SearchBox
+from rankcore.signals.segments import Segment, extended
+from rankcore.signals.sums import Scores, best_sums
+from rankcore.text import words
 
 
 @dataclasses.dataclass(frozen=True)
 class Bm25:
-    """The weight of each term in each item that has it."""
-
     name: ClassVar[str] = "bm25"
 
-    terms: pa.Array
-    postings: Ragged
-    weights: np.ndarray
     size: int
+    settings: Keywords = dataclasses.field(default_factory=Keywords)
+    segments: dict[str, Segment] = dataclasses.field(default_factory=dict)  # Oldest first.
+    # What the first release stored in place of segments: each term's weight in each item.
+    terms: pa.Array = dataclasses.field(default_factory=lambda: tables.strings([]))
+    postings: Ragged = dataclasses.field(default_factory=lambda: Ragged.of([]))
+    weights: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.float32))
 
     @classmethod
     def build(
         cls,
-        texts: Sequence[str],
+        texts: Sequence[str] | pa.Array,
         settings: Keywords | None = None,
         ids: Sequence[str] | pa.Array | None = None,
     ) -> Self:
-        analysed = _analyse(texts)
-        terms = sorted(analysed.vocab, key=analysed.vocab.get)
-        if not any(analysed.ids):
-            return cls(tables.strings([]), Ragged.of([]), np.zeros(0, np.float32), len(texts))
-        index = _bm25s().BM25(k1=0.9, b=0.4)
-        index.index(analysed, create_empty_token=False, show_progress=False)
-        # bm25s numbers stems in set order, which would reorder sums from one process to the next.
-        order = np.argsort(np.array(terms, object))
-        stored = index.scores["data"], index.scores["indices"], index.scores["indptr"]
-        matrix = scipy.sparse.csr_array(stored, shape=(len(terms), len(texts)))[order]
-        postings = Ragged(matrix.indices, matrix.indptr)
-        return cls(tables.strings(sorted(terms)), postings, matrix.data, len(texts))
-
-    @functools.cached_property
-    def _term_rows(self) -> dict[str, int]:
-        return {term: row for row, term in enumerate(self.terms.to_pylist())}
-
-    def matches(self, queries: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each query, the items that share a term with it and their scores."""
-        analysed = _analyse(queries)
-        rows = {number: self._term_rows.get(term, -1) for term, number in analysed.vocab.items()}
-        offsets = self.postings.offsets
-        for query in analysed.ids:
-            # Dense, since a sparse product's scattered writes miss the cache on a large catalogue.
-            scores = np.zeros(self.size, np.float32)
-            for row in (rows[term] for term in query if rows[term] >= 0):
-                span = slice(offsets[row], offsets[row + 1])
-                np.add.at(scores, self.postings.values[span], self.weights[span])
-            items = np.flatnonzero(scores > 0)
-            yield items, scores[items]
-
-    def search(self, queries: Sequence[str], k: int) -> list[np.ndarray]:
-        """The best items of each query; fewer than `k` where fewer match."""
-        return [items[top(items, scores, k)] for items, scores in self.matches(queries)]
-
-    def named(self, text: str) -> np.ndarray:
-        """The rows of the items that a search names outright, best first."""
-        return NO_ROWS
-
-    def corrected(self, text: str) -> str:
-        """A search with its misspelt words mended."""
-        return text
+        settings = dataclasses.replace(settings or Keywords())
+        names = None if ids is None else tables.strings(ids)
+        segment = Segment.of(np.arange(len(texts)), tables.strings(texts), names, settings)
+        return cls(len(texts), settings, {"0": segment})
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        return cls.build(evidence.items.texts.to_pylist())
+        return cls.build(evidence.items.texts)
+
+    def update(self, change: Change) -> Self:
+        if not len(change.rows):
+            return self
+        rows, order = np.unique(change.rows, return_index=True)
+        texts = tables.strings(change.items.texts.take(change.rows).to_pylist()).take(order)
+        ids = tables.strings(change.items.ids.take(change.rows).to_pylist()).take(order)
+        segments = extended(self._scorer.segments, Segment.of(rows, texts, ids, self.settings))
+        numbered = {str(number): segment for number, segment in enumerate(segments)}
+        return type(self)(len(change.items.ids), self.settings, numbered)
+
+    def _first_release(self) -> Segment:
+        counts = counts_behind(self.postings, self.weights, self.size)
+        lengths = np.bincount(self.postings.values, counts, self.size).astype(np.int32)
+        terms = Postings(self.terms, self.postings, counts)
+        return Segment.of_terms(np.arange(self.size), lengths, terms)
+
+    @functools.cached_property
+    def _scorer(self) -> Scorer:
+        segments = [self.segments[number] for number in sorted(self.segments, key=int)]
+        return Scorer(segments or [self._first_release()], self.size)
+
+    @functools.cached_property
+    def _analyser(self) -> words.Analyser:
+        return words.analyser_for(self.settings)
+
+    @functools.cached_property
+    def _box(self) -> SearchBox:
+        return SearchBox(self._scorer, self._analyser)
+
+    def _as_written(self, text: str) -> list[Scores]:
+        return list(map(self._scorer.term, self._analyser.terms(text)))
+
+    def matches(self, queries: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each query as written, the items that share a term with it and their scores."""
+        for query in queries:
+            total = self._scorer.total(self._as_written(query))
+            yield total.rows, total.values
+
+    def search(self, queries: Sequence[str], k: int) -> list[np.ndarray]:
+        """The best of each query's `matches`; fewer than `k` where fewer match."""
+        return [
+            best_sums(Request(SEARCH, query), self._as_written(query), self.size, k).rows
+            for query in queries
+        ]
+
+    def named(self, text: str) -> np.ndarray:
+        """The rows that a search names by id or code, best first. Removed ones are among them."""
+        return self._box.named(text) if self.settings.forgiving else NO_ROWS
+
+    def corrected(self, text: str) -> str:
+        """A search with the catalogue's words in place of those that it lacks."""
+        return self._box.corrected(text) if self.settings.forgiving else text
+
+    def _proposal(self, request: Request, depth: int) -> Proposal:
+        forgiven = self.settings.forgiving and request.task == SEARCH
+        parts = (self._box.parts if forgiven else self._as_written)(request.text)
+        rows, scores, score = best_sums(request, parts, self.size, depth)
+        best = scores.max(initial=1e-9)
+        return Proposal(rows, scores / best, lambda wanted: score(wanted) / best)
 
     def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
         """Scores are shares of the request's best, so that they compare between requests."""
-        matches = self.matches([request.text for request in requests])
-        for request, (items, scores) in zip(requests, matches, strict=True):
-            best = scores[request.permits(items)].max(initial=1e-9)
-            yield among(request, items, scores / best, depth)
-
-    def update(self, change: Change) -> Self:
-        return self.build(change.items.texts.to_pylist())
+        return (self._proposal(request, depth) for request in requests)
