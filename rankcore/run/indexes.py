@@ -1,49 +1,160 @@
-"""A workdir's catalogues. Each change makes a new generation, so none is ever half done.
+"""A workdir's catalogues: each generation is written whole, and then has a journal of updates.
 
-Generation 0 is the catalogue on which `evaluate` scores.
+Generation 0 is the catalogue on which `evaluate` scores, so it has no journal. Its first update
+starts a generation that borrows its files.
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+import filelock
 import numpy as np
 
 from rankcore.data.schema import Items
+from rankcore.errors import RunError, UserError
 from rankcore.io import files, records
-from rankcore.run import migrations
+from rankcore.run import journal, migrations
 from rankcore.run.workdir import Workdir
-from rankcore.signals import SIGNALS, Signal
-from rankcore.signals.catalogue import Catalogue
+from rankcore.runtime import hosts, progress
+from rankcore.signals import SIGNALS, Signal, updates
+from rankcore.signals.catalogue import Catalogue, Version
 from rankcore.signals.requests import NO_ROWS
+
+Kinds = Mapping[str, type[Signal]]
+
+# A journal is folded into a new generation once its edits pass both this count and this share of
+# the items. Writing every item then adds a constant to the cost of each edit.
+MIN_EDITS, EDITS_SHARE = 2000, 0.1
+WAIT_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)
-class _Stamped(Catalogue):
+class _Stored:
+    items: Items
+    signals: dict[str, Signal]
+    origin: np.ndarray
+    removed: np.ndarray
     format_version: int = migrations.FORMAT_VERSION
 
 
+def _folder(workdir: Workdir, generation: int) -> files.Path:
+    return workdir / f"index/{generation}"
+
+
+def next_entry(workdir: Workdir, version: Version) -> files.Path:
+    return journal.entry(_folder(workdir, version.generation), version.updates)
+
+
 def save(workdir: Workdir, generation: int, catalogue: Catalogue) -> None:
-    fields = {field.name: getattr(catalogue, field.name) for field in dataclasses.fields(catalogue)}
-    records.save(workdir / f"index/{generation}", _Stamped(**fields))
+    folder, whole = _folder(workdir, generation), catalogue.settled()
+    files.remove(folder)
+    records.save(folder, _Stored(whole.items, whole.signals, whole.origin, whole.removed))
 
 
-def load(
-    workdir: Workdir, generation: int, kinds: Mapping[str, type[Signal]] = SIGNALS
-) -> Catalogue:
-    folder = workdir / f"index/{generation}"
+def _read(workdir: Workdir, generation: int, kinds: Kinds, held: Catalogue | None) -> Catalogue:
+    """The generation before its updates. `held` saves reading it, if that is what it borrows."""
+    folder = _folder(workdir, generation)
     stored = migrations.current("catalogue", files.read_json(folder / records.MANIFEST))
+    if "borrows" in stored:
+        if held is None or held.version != Version(stored["borrows"]):
+            held = _read(workdir, stored["borrows"], kinds, None)
+        return held.changed(updates.merged([]), Version(generation))
     return Catalogue(
         records.decode(folder, Items, stored["items"]),
         {name: records.decode(folder, kinds[name], s) for name, s in stored["signals"].items()},
         records.decode(folder, np.ndarray, stored["origin"]),
         records.decode(folder, np.ndarray, stored["removed"]) if "removed" in stored else NO_ROWS,
+        Version(generation),
     )
 
 
+def _after(catalogue: Catalogue, news: list[updates.Update]) -> Catalogue:
+    generation, count, edits = catalogue.version
+    version = Version(generation, count + len(news), edits + sum(len(u.edits) for u in news))
+    return catalogue.changed(updates.merged(news), version) if news else catalogue
+
+
+def _newest(workdir: Workdir, generation: int, kinds: Kinds, held: Catalogue | None) -> Catalogue:
+    """Starts again if another process replaces the generation while it is being read."""
+    while True:
+        try:
+            if held is None or held.version.generation != generation:
+                held = _read(workdir, generation, kinds, held)
+            news = list(journal.read(_folder(workdir, generation), held.version.updates))
+        except files.Damaged:
+            if workdir.serving["generation"] <= generation:
+                raise
+        else:
+            if workdir.serving["generation"] <= generation:
+                return _after(held, news)
+        generation = workdir.serving["generation"]
+
+
+def load(workdir: Workdir, generation: int, kinds: Kinds = SIGNALS) -> Catalogue:
+    """With its updates. If a generation above 0 has been replaced, the one that is now served."""
+    if generation == 0:
+        return _read(workdir, 0, kinds, None)
+    return _newest(workdir, generation, kinds, None)
+
+
+def caught_up(workdir: Workdir, catalogue: Catalogue) -> Catalogue:
+    """What the workdir serves now: `catalogue` itself, if nothing has happened since."""
+    kinds = {**SIGNALS, **{name: type(signal) for name, signal in catalogue.signals.items()}}
+    return _newest(workdir, workdir.serving["generation"], kinds, catalogue)
+
+
+def _serve(workdir: Workdir, generation: int) -> None:
+    workdir.serve(workdir.serving | {"generation": generation})
+    for folder in (workdir / "index").iterdir():
+        if folder.name.isdecimal() and 0 < int(folder.name) < generation:
+            files.remove(folder)
+
+
 def publish(workdir: Workdir, catalogue: Catalogue) -> None:
-    serving = workdir.serving
-    previous = serving["generation"]
-    save(workdir, previous + 1, catalogue)
-    workdir.serve(serving | {"generation": previous + 1})
-    if previous:
-        files.remove(workdir / f"index/{previous}")
+    """Serves `catalogue` as a new generation. The caller holds the workdir's lock."""
+    generation = workdir.serving["generation"] + 1
+    save(workdir, generation, catalogue)
+    _serve(workdir, generation)
+
+
+@contextlib.contextmanager
+def turn(workdir: Workdir) -> Iterator[None]:
+    """Waits until no other thread or process is updating. Readers need no turn."""
+    with contextlib.ExitStack() as stack:
+        if hosts.is_lead() and files.is_local(workdir.path):
+            try:
+                lock = filelock.FileLock(workdir / "index/.lock")
+                stack.enter_context(lock.acquire(WAIT_SECONDS, poll_interval=0.005))
+            except filelock.Timeout:
+                raise RunError(f"Another update has held {workdir.path} too long.") from None
+            except OSError as error:
+                raise UserError(f"Cannot write to {workdir.path} ({error.strerror}).") from None
+        yield
+
+
+def commit(workdir: Workdir, catalogue: Catalogue, update: updates.Update) -> Catalogue:
+    """Stores an update of the newest catalogue, in the caller's turn, and returns the result."""
+    if catalogue.version.generation == 0:
+        with workdir.locked():
+            files.remove(_folder(workdir, 1))
+            manifest = migrations.stamped({"borrows": 0})
+            files.write_json(_folder(workdir, 1) / records.MANIFEST, manifest)
+            _serve(workdir, 1)
+        catalogue = catalogue.changed(updates.merged([]), Version(1))
+    elif not catalogue.version.updates:
+        workdir.raise_format()
+    after = _after(catalogue, [update])  # First, so that the journal holds nothing that fails.
+    generation, number, _ = catalogue.version
+    journal.append(_folder(workdir, generation), number, update)
+    return after
+
+
+def fold(workdir: Workdir, catalogue: Catalogue) -> None:
+    """Replaces a long journal with a new generation, in the caller's turn."""
+    if catalogue.version.edits > max(MIN_EDITS, EDITS_SHARE * len(catalogue.origin)):
+        try:
+            with workdir.locked():
+                publish(workdir, catalogue)
+        except (UserError, OSError) as error:  # The updates are stored, and the next tries again.
+            progress.say(f"The journal of updates was not folded into the index: {error}")

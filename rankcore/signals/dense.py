@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from rankcore.signals import patches
 from rankcore.signals.base import Change, Evidence, Proposal, top
 from rankcore.signals.exact import ExactIndex
 from rankcore.signals.requests import Request
@@ -24,7 +25,7 @@ class Dense:
 
     @functools.cached_property
     def index(self) -> ExactIndex:
-        return ExactIndex(self.vectors)
+        return ExactIndex(patches.whole(self.vectors))
 
     def _score(self, vector: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.vectors[rows] @ vector
@@ -41,6 +42,7 @@ class Dense:
             yield Proposal(rows[kept], scores[kept], functools.partial(self._score, request.vector))
 
     def update(self, change: Change) -> Self:
-        vectors = np.pad(self.vectors, [(0, len(change.items.ids) - len(self.vectors)), (0, 0)])
-        vectors[change.rows] = change.vectors
-        return type(self)(vectors)
+        return type(self)(patches.patched(self.vectors, change.rows, change.vectors))
+
+    def settled(self) -> Self:
+        return type(self)(patches.whole(self.vectors))

@@ -12,7 +12,7 @@ rankjax: train, evaluate and serve the text rankers UIA and UniTRec.
 
 usage: rankjax --config=FILE[:variant] [--workdir=DIR] [--mode=MODE] [--config.KEY=VALUE ...]
 
-  --config    a file, or a shipped name: uia_demo, uia_custom, uia_esci, unitrec_demo,
+  --config    a file, or a shipped name: shop, uia_demo, uia_custom, uia_esci, unitrec_demo,
               unitrec_custom, unitrec_news, unitrec_quote, unitrec_engage
   --workdir   the run's folder or bucket path (default: runs/CONFIG)
   --mode      run       prepare, train, evaluate and report; again, it resumes (default)

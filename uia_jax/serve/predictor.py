@@ -1,20 +1,34 @@
 """Answers UIA's `predict` lines: ids and texts in, ids and texts out."""
 
+import copy
 import dataclasses
 import functools
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 
 from rankcore.data import request_checks
 from rankcore.data.schema import SEARCH, TASKS
 from rankcore.errors import UserError, unknown
+from rankcore.run import watching
 from rankcore.run.workdir import Workdir
-from rankcore.signals.blend import Ranking
-from rankcore.signals.requests import NO_HISTORY, UNKNOWN, Histories, History, Request
+from rankcore.signals import blend
+from rankcore.signals.blend import Candidates, Ranking
+from rankcore.signals.catalogue import Catalogue
+from rankcore.signals.dense import Dense
+from rankcore.signals.filters import Condition
+from rankcore.signals.requests import (
+    NO_HISTORY,
+    TASK_NAMES,
+    UNKNOWN,
+    Histories,
+    History,
+    Request,
+)
 from uia_jax.config import UiaConfig
+from uia_jax.rank.retrieval import Retriever
 from uia_jax.serve import serving
 
 DEFAULT_K = 10
@@ -24,106 +38,206 @@ class Hit(TypedDict):
     item_id: str
     score: float
     text: str
+    shares: NotRequired[dict[str, float]]  # Of the score, by signal.
+
+
+class Manner(NamedTuple):
+    """Requests that agree in this are ranked together."""
+
+    k: int
+    explain: bool
+    signal: str | None  # Ranks by it alone.
 
 
 class Asked(NamedTuple):
     request: Request
-    k: int
+    manner: Manner
+    conditions: tuple[tuple[str, Condition], ...]
 
 
-def task_number(name: Any) -> int:
+def task_number(name: Any, offered: Sequence[str] = TASKS) -> int:
     name = request_checks.text(name, "task").strip().lower()
-    if name not in TASKS:
-        raise unknown("task", name, TASKS)
-    return TASKS.index(name)
+    if name not in offered:
+        raise unknown("task", name[:40], offered)
+    return TASK_NAMES.index(name)
 
 
 class Predictor:
+    """It sees one catalogue for good; `on` gives a copy that sees another.
+
+    A subclass may replace `tasks`, `load` and `request`.
+    """
+
+    tasks: tuple[str, ...] = TASKS
+
     def __init__(self, config: UiaConfig, workdir: Workdir, history: int = 0) -> None:
         """A request keeps `history` past events, or as many as personalization reads."""
-        self._workdir = workdir
-        self.retriever = serving.load(config, workdir)
+        self.config, self.workdir, self.identity = config, workdir, watching.identity(workdir)
+        self.retriever = self.load()
         read = self.retriever.settings.history if self.retriever.personal else 0
-        self._history = max(history, read)
+        self.history_limit = max(history, read)
+
+    def load(self) -> Retriever:
+        return serving.load(self.config, self.workdir)
+
+    def on(self, catalogue: Catalogue) -> Self:
+        other = copy.copy(self)
+        other.retriever = dataclasses.replace(self.retriever, catalogue=catalogue)
+        return other
 
     @functools.cached_property
-    def _histories(self) -> Histories:
-        return serving.load_histories(self._workdir)
+    def histories(self) -> Histories:
+        return serving.load_histories(self.workdir)
 
-    def _user(self, user_id: str | None) -> int:
-        if user_id is None:
+    def user(self, line: dict[str, Any]) -> int:
+        """The row of the line's `user_id`, or UNKNOWN."""
+        user_id = request_checks.user(line.get("user_id"))
+        if user_id is None or not self.history_limit:
             return UNKNOWN
-        if not self._workdir.imported:
-            return self._histories.user_rows.get(user_id, UNKNOWN)
+        if not self.workdir.imported:
+            rows = self.histories.user_rows
+            return rows.get(user_id, rows.get(request_checks.unfloated(user_id), UNKNOWN))
         # An imported model knows a user by their embedding row.
         users = self.retriever.personal.spec.users if self.retriever.personal else 0
-        is_row = re.fullmatch("0|[1-9][0-9]{0,15}", user_id) and int(user_id) < users
-        return int(user_id) if is_row else UNKNOWN
+        row = request_checks.unfloated(user_id)
+        return int(row) if re.fullmatch("0|[1-9][0-9]{0,15}", row) and int(row) < users else UNKNOWN
 
-    def _request(self, fields: dict[str, Any]) -> Request | None:
+    def row(self, item: Any, field: str) -> int | None:
         """None for an item that the catalogue does not have."""
-        task, catalogue = task_number(fields["task"]), self.retriever.catalogue
-        text = request_checks.identifier(fields["request"], "request")
-        if task == SEARCH:
-            return Request(task, text)
-        row = catalogue.rows.get(text)
-        return None if row is None else Request(task, catalogue.items.texts[row].as_py(), (row,))
+        rows, item = self.retriever.catalogue.rows, request_checks.identifier(item, field)
+        return rows.get(item, rows.get(request_checks.unfloated(item)))
 
-    def _given_history(self, events: Any) -> History:
+    def plain_request(self, fields: dict[str, Any]) -> Request | None:
+        """Of a `task` and a `request`. None for an item that the catalogue does not have."""
+        task = task_number(fields["task"])
+        if task == SEARCH:
+            return Request(task, request_checks.identifier(fields["request"], "request"))
+        row, texts = self.row(fields["request"], "request"), self.retriever.catalogue.items.texts
+        return None if row is None else Request(task, texts[row].as_py(), (row,))
+
+    def given_history(self, events: Any) -> History:
         history = []
         for event in request_checks.sequence(events, "history", request_checks.MAX_HISTORY):
-            request = self._request(
-                request_checks.fields(event, "A history entry", "task", "request", "item_id")
-            )
-            item = self.retriever.catalogue.rows.get(
-                request_checks.identifier(event["item_id"], "item_id")
-            )
+            request_checks.fields(event, "A history entry", "task", "request", "item_id")
+            request, item = self.plain_request(event), self.row(event["item_id"], "item_id")
             if request and item is not None:
                 history.append((item, np.nan, request.task, request.text))
         return History.of(history)
 
-    def _logged_history(self, user: int) -> History:
-        if self._workdir.imported or user == UNKNOWN:
+    def logged_history(self, user: int) -> History:
+        if self.workdir.imported or user == UNKNOWN:
             return NO_HISTORY
-        logged = self._histories.before(user, np.inf, self._history)
+        logged = self.histories.before(user, np.inf, self.history_limit)
         rows = self.retriever.catalogue.rows_now(logged.items)
         return dataclasses.replace(logged, items=rows)[rows != UNKNOWN]
 
-    def parse(self, line: Any) -> Asked:
-        request = self._request(request_checks.fields(line, "The line", "task", "request"))
+    def request(self, line: Any) -> Request:
+        """What a line asks, and who asks it."""
+        request = self.plain_request(request_checks.fields(line, "The line", "task", "request"))
         if request is None:
-            raise UserError(
-                f"The catalogue has no item {line['request']!r}; this task takes an item id."
-            )
+            item = request_checks.shown(line["request"])
+            raise UserError(f"The catalogue has no item {item}; this task takes an item id.")
         if not request.text:
             raise UserError("The request is empty.")
-        k = DEFAULT_K if line.get("k") is None else request_checks.result_count(line["k"])
-        user_id = (
-            None
-            if line.get("user_id") is None
-            else request_checks.identifier(line["user_id"], "user_id")
-        )
-        given = None if line.get("history") is None else self._given_history(line["history"])
-        if self._history:
-            user = self._user(user_id)
-            history = self._logged_history(user) if given is None else given
-            request = request._replace(user=user, history=history[-self._history :])
-        return Asked(request, k)
+        user = self.user(line)
+        given = None if line.get("history") is None else self.given_history(line["history"])
+        if not self.history_limit:
+            return request
+        history = self.logged_history(user) if given is None else given
+        return request._replace(user=user, history=history[-self.history_limit :])
+
+    def parse(self, line: Any) -> Asked:
+        request, catalogue = self.request(line), self.retriever.catalogue
+        given = {name: value for name, value in line.items() if value is not None}
+        if "exclude" in given:  # An item that is not there needs no excluding.
+            listed = request_checks.collection(given["exclude"], "exclude")
+            rows = [row for item in listed if (row := self.row(item, "exclude")) is not None]
+            request = request._replace(barred=np.append(request.barred, np.array(rows, np.int64)))
+        signal = request_checks.text(given["signal"], "signal") if "signal" in given else None
+        if signal is not None and signal not in catalogue.signals:
+            raise unknown("signal", signal[:40], catalogue.signals)
+        k = request_checks.result_count(given.get("k", DEFAULT_K))
+        manner = Manner(k, request_checks.flag(given.get("explain", False), "explain"), signal)
+        return Asked(request, manner, catalogue.attributes.conditions(given.get("filter", {})))
 
     def rank(self, requests: Sequence[Request], k: int) -> list[Ranking]:
         return self.retriever.rank(requests, k)
 
-    def answer(self, asked: Sequence[Asked]) -> list[dict[str, list[Hit]]]:
-        items, answers = self.retriever.catalogue.items, {}
-        for k in sorted({each.k for each in asked}):
-            group = {at: each.request for at, each in enumerate(asked) if each.k == k}
-            for at, (rows, scores) in zip(group, self.rank(list(group.values()), k), strict=True):
-                found = (
-                    items.ids.take(rows).to_pylist(),
-                    scores.tolist(),
-                    items.texts.take(rows).to_pylist(),
+    def _hits(self, ranking: Ranking) -> list[Hit]:
+        items, (rows, scores) = self.retriever.catalogue.items, ranking
+        found = (
+            items.ids.take(rows).to_pylist(),
+            scores.tolist(),
+            items.texts.take(rows).to_pylist(),
+        )
+        return [Hit(item_id=i, score=s, text=t) for i, s, t in zip(*found, strict=True)]
+
+    def _answer_alike(self, requests: list[Request], manner: Manner) -> list[list[Hit]]:
+        k, explain, signal = manner
+        found: list[Candidates] = []
+        if explain or signal:
+            found = list(self.retriever.candidates(requests, max(k, blend.DEPTH)))
+        rankings = (
+            [_by_one(each, signal, k) for each in found] if signal else self.rank(requests, k)
+        )
+        answers = [self._hits(ranking) for ranking in rankings]
+        if explain:
+            for hits, ranking, candidates in zip(answers, rankings, found, strict=True):
+                used = (
+                    blend.alone(signal) if signal else self.retriever.blend_for(candidates.request)
                 )
-                answers[at] = [
-                    Hit(item_id=i, score=s, text=t) for i, s, t in zip(*found, strict=True)
-                ]
+                shares = used.shares(candidates)
+                places = {row: at for at, row in enumerate(candidates.rows.tolist())}
+                for hit, at in zip(hits, map(places.get, ranking.rows.tolist()), strict=True):
+                    hit["shares"] = (
+                        {} if at is None else {n: float(s[at]) for n, s in shares.items()}
+                    )
+        return answers
+
+    def answer(self, asked: Sequence[Asked]) -> list[dict[str, list[Hit]]]:
+        allowed = functools.cache(self.retriever.catalogue.attributes.allowed)
+        answers: dict[int, list[Hit]] = {}
+        for manner in dict.fromkeys(each.manner for each in asked):
+            group = {
+                at: _within(each.request, allowed(each.conditions))
+                for at, each in enumerate(asked)
+                if each.manner == manner
+            }
+            answers.update(zip(group, self._answer_alike([*group.values()], manner), strict=True))
         return [{"results": answers[at]} for at in range(len(asked))]
+
+    def embed(self, texts: list[str], task: str | None = None) -> np.ndarray:
+        """Vectors, [texts, width]: of items, or of requests if `task` is given."""
+        encoder = self.retriever.encoder
+        tokens = encoder.tokenize([request_checks.text(text, "Each text") for text in texts])
+        if task is None:
+            return encoder.items(tokens)
+        return encoder.requests(tokens, [task_number(task)] * len(tokens))
+
+    def warm(self) -> None:
+        """Reads and compiles what the first requests would otherwise wait for."""
+        item = next(iter(self.retriever.catalogue.rows))
+        users = self.history_limit and not self.workdir.imported and self.histories.user_rows
+        for user in {None, next(iter(users or [None]))}:
+            lines = [{"task": task, "request": item, "user_id": user} for task in TASKS]
+            self.answer([self.parse(lines[SEARCH])])
+            self.answer([self.parse(line) for line in lines])
+        longest = self.config.model.max_tokens
+        for words in {longest >> halvings for halvings in range(longest.bit_length() - 4)} | {8}:
+            for count in (1, 32):
+                self.embed(["a " * max(1, words - 8)] * count, TASKS[SEARCH])
+
+
+def _within(request: Request, allowed: np.ndarray | None) -> Request:
+    if allowed is None:
+        return request
+    return request._replace(
+        allowed=allowed if request.allowed is None else allowed & request.allowed
+    )
+
+
+def _by_one(candidates: Candidates, signal: str, k: int) -> Ranking:
+    """Every signal but the towers scores 0 where it has found nothing."""
+    rows, scores = candidates.rank(blend.alone(signal), k)
+    found = (scores != 0) | (signal == Dense.name)
+    return Ranking(rows[found], scores[found])

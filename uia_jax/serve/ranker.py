@@ -1,21 +1,30 @@
 """A UIA workdir's model, for Python programs."""
 
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar, TypedDict, Unpack
 
 import numpy as np
 
-from rankcore.data import request_checks, schema, tables
-from rankcore.data.sources import Dropped, Memory
+from rankcore.data.sources import Dropped
 from rankcore.errors import UserError
-from rankcore.run import indexes
 from rankcore.run.workdir import Workdir
 from uia_jax.config import UiaConfig
-from uia_jax.serve.predictor import DEFAULT_K, Hit, Predictor, task_number
+from uia_jax.serve.live import Live
+from uia_jax.serve.predictor import DEFAULT_K, Hit, Predictor
 
 
-def _many(values: Collection[str], what: str) -> list[str]:
+class Options(TypedDict, total=False):
+    """The fields of a `predict` line. Each holds for every request of the batch."""
+
+    user_id: str | None
+    user_ids: Sequence[str | None] | None  # Instead, one for each request.
+    history: Sequence[Mapping[str, str]] | None
+    filter: Mapping[str, Any] | None
+    exclude: Collection[str] | None
+    explain: bool
+
+
+def many(values: Collection[Any], what: str) -> list[Any]:
     if isinstance(values, str):
         raise UserError(f"Pass a list of {what}, such as [{values!r}].")
     return list(values)
@@ -24,76 +33,52 @@ def _many(values: Collection[str], what: str) -> list[str]:
 class UiaRanker:
     """Each method takes a batch and returns one answer for each entry, in order."""
 
+    _predictor_type: ClassVar[type[Predictor]] = Predictor
+    _options: ClassVar[Collection[str]] = tuple(Options.__annotations__)
+
     def __init__(self, config: UiaConfig, workdir: Workdir) -> None:
-        self._config, self._workdir = config, workdir
-        self._predictor = Predictor(config, workdir)
+        self._live = Live(self._predictor_type(config, workdir))
 
     def search(
-        self,
-        queries: Sequence[str],
-        k: int = DEFAULT_K,
-        *,
-        user_id: str | None = None,
-        history: Sequence[Mapping[str, str]] | None = None,
+        self, queries: Sequence[str], k: int = DEFAULT_K, **options: Unpack[Options]
     ) -> list[list[Hit]]:
         """The best items for each query."""
-        return self._ask("search", _many(queries, "queries"), k=k, user_id=user_id, history=history)
+        return self._ask("search", many(queries, "queries"), k, options)
 
     def similar(
-        self,
-        item_ids: Sequence[str],
-        k: int = DEFAULT_K,
-        *,
-        user_id: str | None = None,
-        history: Sequence[Mapping[str, str]] | None = None,
+        self, item_ids: Sequence[str], k: int = DEFAULT_K, **options: Unpack[Options]
     ) -> list[list[Hit]]:
         """Substitutes for each item."""
-        return self._ask(
-            "similar", _many(item_ids, "item ids"), k=k, user_id=user_id, history=history
-        )
+        return self._ask("similar", many(item_ids, "item ids"), k, options)
 
     def complement(
-        self,
-        item_ids: Sequence[str],
-        k: int = DEFAULT_K,
-        *,
-        user_id: str | None = None,
-        history: Sequence[Mapping[str, str]] | None = None,
+        self, item_ids: Sequence[str], k: int = DEFAULT_K, **options: Unpack[Options]
     ) -> list[list[Hit]]:
         """Items that go with each item."""
-        return self._ask(
-            "complement", _many(item_ids, "item ids"), k=k, user_id=user_id, history=history
-        )
+        return self._ask("complement", many(item_ids, "item ids"), k, options)
 
     def encode(self, texts: Sequence[str], task: str | None = None) -> np.ndarray:
         """Vectors, [texts, width]: of items, or of requests if `task` is given."""
-        encoder = self._predictor.retriever.encoder
-        tokens = encoder.tokenize(
-            [request_checks.text(text, "Each text") for text in _many(texts, "texts")]
-        )
-        return (
-            encoder.items(tokens)
-            if task is None
-            else encoder.requests(tokens, [task_number(task)] * len(tokens))
-        )
+        return self._live.predictor.embed(many(texts, "texts"), task)
 
     def update_items(self, items: Any = None, remove: Collection[str] = ()) -> None:
         """Adds or changes the rows of the table `items`, removes ids, and stores the result."""
-        given = schema.Items(tables.strings([]), tables.strings([]))
-        if items is not None and len(items):
-            given = schema.read_items(Memory({"items": items}), self._config.data, Dropped())
-        removed = [request_checks.identifier(item, "An id") for item in _many(remove, "item ids")]
-        with self._workdir.locked():
-            # Read anew, since another process may have changed the catalogue.
-            generation = self._workdir.serving["generation"]
-            current = indexes.load(self._workdir, generation)
-            encode = self._predictor.retriever.encoder.item_texts
-            indexes.publish(self._workdir, current.changed(given, removed, encode))
-            stored = indexes.load(self._workdir, generation + 1)
-        self._predictor.retriever = dataclasses.replace(self._predictor.retriever, catalogue=stored)
+        self._live.update(items, many(remove, "item ids"), Dropped())
 
-    def _ask(self, task: str, requests: list[str], **options: Any) -> list[list[Hit]]:
+    def _ask(
+        self, task: str, requests: list[Any], k: int, options: Mapping[str, Any]
+    ) -> list[list[Hit]]:
+        """Makes a `predict` line of each request, and answers all from one catalogue."""
+        if unexpected := options.keys() - set(self._options):
+            raise TypeError(f"{task}() got an unexpected keyword argument {min(unexpected)!r}")
+        users = [options.get("user_id")] * len(requests)
+        if options.get("user_ids") is not None:
+            users = many(options["user_ids"], "user ids")
+            if options.get("user_id") is not None or len(users) != len(requests):
+                raise UserError("Pass `user_id`, or else `user_ids` with one for each request.")
+        predictor = self._live.current()
         asked = [
-            self._predictor.parse({"task": task, "request": each, **options}) for each in requests
+            predictor.parse({**options, "task": task, "request": request, "k": k, "user_id": user})
+            for request, user in zip(requests, users, strict=True)
         ]
-        return [each["results"] for each in self._predictor.answer(asked)]
+        return [each["results"] for each in predictor.answer(asked)]

@@ -1,0 +1,23 @@
+"""Notices that another process has rewritten a file, or put another model in a workdir's place."""
+
+import os
+from collections.abc import Hashable
+
+from rankcore.io import files, records
+from rankcore.run.workdir import Workdir
+
+
+def mark(path: files.Path) -> Hashable:
+    """Differs once the file has been written again. None if it is not there."""
+    if not files.is_local(path):
+        return path.stat().mtime if path.exists() else None
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def identity(workdir: Workdir) -> Hashable:
+    """Stays the same through updates and evaluations, since a run stores its backbone once."""
+    return mark(workdir / "backbone" / records.MANIFEST)

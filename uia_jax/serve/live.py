@@ -1,0 +1,77 @@
+"""A predictor that keeps up with its workdir's catalogue, and changes it."""
+
+import threading
+from collections.abc import Collection
+from typing import Any
+
+from rankcore.data import request_checks
+from rankcore.data.sources import Dropped
+from rankcore.errors import RunError
+from rankcore.io import files
+from rankcore.run import indexes, watching
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import hosts
+from rankcore.signals import updates
+from rankcore.signals.catalogue import Catalogue
+from uia_jax.serve.predictor import Predictor
+
+
+class Live:
+    """Any number of threads may share it. A call takes `predictor` once, and sees one catalogue."""
+
+    def __init__(self, predictor: Predictor, warm: bool = False) -> None:
+        """With `warm`, a catalogue that was read anew is warmed before it answers."""
+        self.predictor, self._warm = predictor, warm
+        self._workdir: Workdir = predictor.workdir
+        self._swapping = threading.Lock()
+        self._seen: Any = None
+
+    def _swap(self, catalogue: Catalogue) -> None:
+        before = self.predictor.retriever.catalogue
+        if catalogue is not before:
+            predictor = self.predictor.on(catalogue)
+            if self._warm and catalogue.version.generation != before.version.generation:
+                predictor.warm()
+            self.predictor = predictor
+
+    def _is_replaced(self) -> bool:
+        return watching.identity(self._workdir) != self.predictor.identity
+
+    def _has_news(self) -> bool:
+        entry = indexes.next_entry(self._workdir, self.predictor.retriever.catalogue.version)
+        return watching.mark(self._workdir / "serving.json") != self._seen or entry.exists()
+
+    def catch_up(self) -> None:
+        """Takes in what other processes have stored, unless another model has taken the folder."""
+        if self._has_news():
+            with self._swapping:
+                seen = watching.mark(self._workdir / "serving.json")
+                if not self._is_replaced():
+                    self._swap(indexes.caught_up(self._workdir, self.predictor.retriever.catalogue))
+                    self._seen = seen
+
+    def current(self) -> Predictor:
+        """Caught up, where that takes no network and no agreement between hosts."""
+        if files.is_local(self._workdir.path) and not hosts.many():
+            self.catch_up()
+        return self.predictor
+
+    def update(self, items: Any, remove: Collection[Any], dropped: Dropped) -> Catalogue:
+        """Returns once the update is stored. `items` is a table, or None."""
+        removed = [request_checks.identifier(item, "An id") for item in remove]
+        with indexes.turn(self._workdir):
+            if self._is_replaced():
+                raise RunError(f"{self._workdir.path} now holds another model. Load it again.")
+            self.catch_up()
+            retriever, upsert = self.predictor.retriever, updates.merged([])
+            catalogue = retriever.catalogue
+            if items is not None and len(items):
+                data = self.predictor.config.data
+                upsert = updates.read(items, data, catalogue.attributes, dropped)
+            update = catalogue.planned(upsert, removed, retriever.encoder.item_texts)
+            if update.edits:
+                with self._swapping:
+                    catalogue = indexes.commit(self._workdir, catalogue, update)
+                    self._swap(catalogue)
+                indexes.fold(self._workdir, catalogue)
+        return catalogue
