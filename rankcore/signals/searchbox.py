@@ -120,12 +120,9 @@ class SearchBox:
             guesses = self._guesses(word, piece.end() == len(text))
             if halves := self._halves(word):
                 guesses[" ".join(halves)] = DOUBT
-            merits = {
-                guess: (worth * min(map(support, guess.split())), self._holders(guess), guess)
-                for guess, worth in guesses.items()
-            }
-            merit, _, guess = max(merits.values(), default=(0, 0, ""))
-            return guess if merit else piece[0]
+            merits = {g: worth * min(map(support, g.split())) for g, worth in guesses.items()}
+            fitting = sorted(guess for guess, merit in merits.items() if merit)
+            return max(fitting, key=lambda g: (merits[g], self._holders(g)), default=piece[0])
 
         return re.sub(r"\S+", mended, text)
 
