@@ -69,10 +69,10 @@ def counts_behind(postings: Ragged, weights: np.ndarray, size: int) -> np.ndarra
     rarities = np.array([rarity(holders, size) for holders in postings.lengths.tolist()])
     ratios = weights / (np.repeat(rarities, postings.lengths) - weights)  # Count over damping.
     sums = np.bincount(postings.values, ratios, size)  # Length over damping.
-    sums /= sums.max()
+    shares = sums / sums.max()
 
     def dampings(multiple: float) -> np.ndarray:
-        return K1 * (1 - B) / (1 - multiple * sums)
+        return K1 * (1 - B) / (1 - multiple * shares)
 
     multiple = brentq(lambda guess: dampings(guess).mean() - K1, 0, 1 - 1e-12)
     return np.rint(ratios * dampings(multiple)[postings.values]).astype(np.int32)
