@@ -28,4 +28,8 @@ class DataConfig:
     path: str | None = setting(None, execution=True)
     columns: Columns = dataclasses.field(default_factory=Columns)
     encoding: str = "utf-8"
-    date_order: Literal["day_first", "month_first"] | None = None
+    date_order: Literal["day_first", "month_first", "year_first"] | None = None
+    _: dataclasses.KW_ONLY
+    quotes: Literal["doubled", "backslash", "none"] | None = None
+    renamed_items: Literal["first", "last"] | None = None
+    guest_ids: tuple[str, ...] = ()

@@ -8,16 +8,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rankcore.errors import UserError
+
 TEXT = pa.large_string()
 COLLECTIONS = (list, tuple, set, np.ndarray)
 MAX_BYTES = 500_000  # Of one field. Encoders read its first few thousand at most.
 # What databases, R, pandas, spreadsheets and JavaScript write for a missing value.
 NULL_MARKERS = (
     *("NULL", "null", "Null", "(null)", r"\N", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"),
-    *("NaT", "None", "nil", "undefined"),
+    *("NaT", "None", "nil", "undefined", "#DIV/0!", "#VALUE!", "#REF!"),
 )
 # Without leading zeros or more digits than a float holds: those are codes.
-NUMBER = r"^[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]\d\d?)?$"
+WHOLE = r"(0|[1-9]\d{0,14})"
+NUMBER = rf"^[-+]?({WHOLE}(\.\d*)?|\.\d+)([eE][-+]\d\d?)?$"
+CURRENCY = r"[$€£¥₹]"
+# A decimal mark, and what then separates thousands.
+NOTATIONS = {".": r"[,'\x{a0}\x{202f}]", ",": r"[.'\x{a0}\x{202f}]"}
 
 
 def literal(value: str) -> pa.Scalar:
@@ -31,6 +37,18 @@ def matches(column: pa.Array, pattern: str) -> np.ndarray:
 def blanked(column: pa.Array, markers: Sequence[str] = NULL_MARKERS) -> pa.Array:
     marked = pc.is_in(column, pa.array(markers, TEXT))
     return pc.if_else(marked, literal(""), column) if marked.true_count else column
+
+
+def unfloated(ids: pa.Array) -> pa.Array:
+    """A single gap makes pandas write the id 2 as 2.0. Among ids such as 2.1, it stays."""
+    if not pc.ends_with(ids, ".0").true_count:
+        return ids
+    encoded = ids.dictionary_encode()
+    if matches(encoded.dictionary, r"^-?\d+\.\d*[1-9]").any():
+        return ids
+    return pc.replace_substring_regex(encoded.dictionary, r"^(-?\d+)\.0$", r"\1").take(
+        encoded.indices
+    )
 
 
 def printed(value: Any) -> str:
@@ -75,20 +93,22 @@ def _floats(column: pa.Array) -> pa.Array:
     return pc.if_else(whole, digits, others)
 
 
-def text(column: pa.Array) -> pa.Array:
+def text(column: pa.Array, is_id: bool = False) -> pa.Array:
     """A missing value is the empty string. Raises an ArrowException for a nested column."""
     kind = column.type
     if pa.types.is_dictionary(kind):
-        return text(column.dictionary).take(column.indices).fill_null("")
+        return text(column.dictionary, is_id).take(column.indices).fill_null("")
     if pa.types.is_floating(kind):
         column = _floats(column)
     elif isinstance(kind, pa.UuidType):
         column = from_python(column.to_pylist())
     elif isinstance(kind, pa.BaseExtensionType):
-        return text(column.storage)
+        return text(column.storage, is_id)
     try:
         column = column.cast(TEXT)
     except pa.ArrowInvalid:  # Bytes that are not text, such as a hash.
+        if not is_id:
+            raise
         column = from_python(column.to_pylist())
     return pc.utf8_trim_whitespace(column.fill_null(""))
 
@@ -105,25 +125,26 @@ def too_long(column: pa.Array) -> np.ndarray:
     return np.asarray(pc.binary_length(column)) > MAX_BYTES
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return hasattr(kind, "value_field")
+def past_limit(where: str, field: str) -> UserError:
+    return UserError(f"{where}: {field} is over the limit of {MAX_BYTES:,} bytes. Shorten it.")
 
 
 def attribute(column: pa.Array) -> pa.Array | None:
     """Text or lists of text, null where blank or past the limit. None for a column of no use."""
-    kind = column.type.value_type if _is_list(column.type) else column.type
-    if pa.types.is_nested(kind) or "binary" in str(kind):
+    is_list = hasattr(column.type, "value_field")
+    kind = column.type.value_type if is_list else column.type
+    if "binary" in str(kind) or (is_list and pa.types.is_floating(kind)):  # An image, a vector.
         return None
-    if _is_list(column.type):
-        if pa.types.is_floating(kind):  # An embedding.
-            return None
-        lengths = np.asarray(pc.list_value_length(column).fill_null(0))
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        return pa.ListArray.from_arrays(
-            offsets, text(column.flatten()), mask=pa.array(lengths == 0)
-        )
-    column = text(column)
-    return pc.if_else(too_long(column) | np.asarray(pc.equal(column, "")), None, column)
+    try:
+        values = text(column.flatten() if is_list else column)
+    except pa.ArrowException:
+        return None
+    values = pc.if_else(too_long(values) | np.asarray(pc.equal(values, "")), None, values)
+    if not is_list:
+        return values
+    lengths = np.asarray(pc.list_value_length(column).fill_null(0))
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return pa.ListArray.from_arrays(offsets, values, mask=pa.array(lengths == 0))
 
 
 def stacked(parts: Sequence[pa.Array]) -> pa.Array:
@@ -133,12 +154,36 @@ def stacked(parts: Sequence[pa.Array]) -> pa.Array:
     return pa.concat_arrays(parts)
 
 
+def _all(column: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(column, pattern)).as_py())
+
+
+def _plain_numbers(column: pa.Array) -> pa.Array:
+    """Amounts such as $1,249.50 or 19,99 € as plain numbers, if one notation alone fits all."""
+    symbols = pc.extract_regex(column, f"(?P<symbol>{CURRENCY})").flatten()[0]
+    bare = column
+    if pc.count_distinct(symbols).as_py() == 1:
+        bare = pc.replace_substring_regex(column, rf"^{CURRENCY}\pZ?|\pZ?{CURRENCY}$", "")
+    if _all(bare, NUMBER):
+        return bare
+    fitting = [
+        mark
+        for mark, group in NOTATIONS.items()
+        if _all(bare, rf"^-?({WHOLE}|[1-9]\d?\d?({group}\d{{3}}){{1,4}})([{mark}]\d+)?$")
+    ]
+    if len(fitting) != 1:
+        return column
+    ungrouped = pc.replace_substring_regex(bare, NOTATIONS[fitting[0]], "")
+    return pc.replace_substring(ungrouped, ",", ".")
+
+
 def typed(column: pa.Array) -> pa.Array:
     """An attribute as float64 or bool, if all its values are such."""
     if column.type != TEXT:
         return column
     given = pc.if_else(pc.is_in(column, pa.array(NULL_MARKERS, TEXT)), None, column)
-    for pattern, kind in ((NUMBER, pa.float64()), ("(?i)^(true|false)$", pa.bool_())):
-        if pc.all(pc.match_substring_regex(given, pattern)).as_py():
-            return given.cast(kind)
+    if _all(given, "(?i)^(true|false)$"):
+        return given.cast(pa.bool_())
+    if _all(given, r"^[^\pL]*([eE][-+]\d+)?$") and _all(numbers := _plain_numbers(given), NUMBER):
+        return numbers.cast(pa.float64())
     return column

@@ -16,6 +16,8 @@ COLUMNS = (*schema.OPTIONAL_COLUMNS, "session_id", "query", "quantity")
 # Only the sign is read, so it is no matter whether 1,000 is one or a thousand.
 QUANTITY = r"^([-+\x{2212}(]? ?[.,]?\d[\d.,' \x{a0}\x{202f}]*[-)]?)?$"
 RETURN = r"^[-\x{2212}(]|-$|^[^1-9]+$"
+ITEMS_OF_A_NOTE = 3
+ROUNDED = r"^\d\.\d+E\+\d\d$"  # What a spreadsheet makes of an id of twelve digits or more.
 
 
 def open_source(data: DataConfig) -> Source:
@@ -30,7 +32,7 @@ def open_source(data: DataConfig) -> Source:
         raise UserError(f"{path} does not exist. Check --config.data.path.")
     if path.is_dir() and (path.suffix.lower() != ".parquet" or source.has("events")):
         return source
-    return sources.OneFile(path, ["events"], data.encoding)
+    return sources.OneFile(path, ["events"], data.encoding, data.quotes)
 
 
 def _has_pairs(table: tables.Table, data: DataConfig) -> bool:
@@ -48,11 +50,21 @@ def _has_pairs(table: tables.Table, data: DataConfig) -> bool:
     return False
 
 
+def _check_ids(table: tables.Table) -> None:
+    for name in ("item_id", "user_id", "session_id"):
+        if name in table:
+            for row in np.flatnonzero(cells.matches(table[name], ROUNDED))[:1]:
+                raise UserError(
+                    f"{table.where(row)}: a spreadsheet has rounded the {name} to "
+                    f"{table[name][row].as_py()}. Export it again, with that column as text."
+                )
+
+
 def _returns(table: tables.Table) -> np.ndarray:
     if "quantity" not in table:
         return np.zeros(len(table), bool)
     encoded = table["quantity"].dictionary_encode()
-    values, rows = cells.blanked(encoded.dictionary), np.asarray(encoded.indices)
+    values, rows = encoded.dictionary, np.asarray(encoded.indices)
     for row in np.flatnonzero(~cells.matches(values, QUANTITY)[rows])[:1]:
         value = table["quantity"][row].as_py()
         raise UserError(f"{table.where(row)}: the quantity {value!r} is not a number.")
@@ -65,6 +77,13 @@ def _times(table: tables.Table, data: DataConfig) -> np.ndarray:
     return np.full(len(table), np.nan)
 
 
+def _stock_notes(item: np.ndarray, text: np.ndarray, guest: np.ndarray) -> np.ndarray:
+    """Lines such as "found" or "check": a text that many items have, and no customer bought."""
+    unbought = np.bincount(text[~guest], minlength=text.max() + 1) == 0
+    pairs = np.unique(pair_codes(text, item)[unbought[text]])
+    return (np.bincount(pairs >> 32, minlength=len(unbought)) >= ITEMS_OF_A_NOTE)[text]
+
+
 def _catalogue(table: tables.Table, time: np.ndarray, sold: np.ndarray, dropped: Dropped) -> Items:
     """Each item that was sold, with the text of its last sale."""
     item, ids = schema.numbered(table["item_id"])
@@ -72,8 +91,11 @@ def _catalogue(table: tables.Table, time: np.ndarray, sold: np.ndarray, dropped:
     rows = np.flatnonzero(sold & (item >= 0) & (text >= 0))
     if not len(rows):
         raise UserError(f"{table.name} holds no line with an item, a text and a quantity above 0.")
-    last = np.full(len(ids), -1)
     rows = rows[np.argsort(np.nan_to_num(time[rows], nan=-np.inf), kind="stable")]
+    if "user_id" in table:
+        notes = _stock_notes(item[rows], text[rows], table.blank("user_id")[rows])
+        rows = np.concatenate([rows[notes], rows[~notes]])  # Any other text then comes later.
+    last = np.full(len(ids), -1)
     np.maximum.at(last, item[rows], np.arange(len(rows)))
     final = text[rows[last]]
     renamed = np.unique(item[rows][text[rows] != final[item[rows]]])
@@ -125,6 +147,9 @@ def read(source: Source, data: DataConfig, dropped: Dropped) -> tuple[Items, Eve
         return items, schema.events_of(table, data, items, ("task", "request"), dropped)
     if not len(table):
         raise UserError(f"{table.name} holds no events.")
+    _check_ids(table)
+    if not items:
+        table.columns["item_id"] = cells.unfloated(table["item_id"])
     time, keep = _times(table, data), np.ones(len(table), bool)
 
     def leave_out(bad: np.ndarray, reason: str) -> None:
@@ -137,7 +162,7 @@ def read(source: Source, data: DataConfig, dropped: Dropped) -> tuple[Items, Eve
     items = items or _catalogue(table, time, keep, dropped)
     if has_pairs:
         return items, schema.events_of(table, data, items, ("task", "request"), dropped)
-    item = tables.positions(table["item_id"], items.ids)
+    item = schema.item_rows(table["item_id"], items)
     if (item < 0).all():
         raise schema.unknown_items(table, items)
     leave_out(item < 0, f"lines of an {'item without text' if 'text' in table else 'unknown item'}")
@@ -152,6 +177,8 @@ def read(source: Source, data: DataConfig, dropped: Dropped) -> tuple[Items, Eve
     leave_out(_repeats(session, item, query), "repeats of an item within a session")
     (user, kept_users), (query, kept_queries) = _renumbered(user[keep]), _renumbered(query[keep])
     dropped.kept("lines of guests", int((user < 0).sum()) if len(users) else 0)
+    users = users.take(kept_users)
+    schema.report_crowds(user, users, dropped)
     given = {"split": table["split"]} if "split" in table else {}
     labels = tables.Table(table.name, given, table.lines, table.unit).filter(keep)
     return items, Events(
@@ -162,6 +189,6 @@ def read(source: Source, data: DataConfig, dropped: Dropped) -> tuple[Items, Eve
         time=time[keep],
         split=schema.given_splits(labels),
         queries=queries.take(kept_queries),
-        users=users.take(kept_users),
+        users=users,
         session=_renumbered(session[keep])[0],
     )

@@ -1,6 +1,7 @@
 """A user's own `items` and `events`, checked and numbered for either model."""
 
 import dataclasses
+import shlex
 from collections.abc import Sequence
 from typing import Final
 
@@ -21,6 +22,9 @@ TRAIN, VALID, TEST = range(3)
 
 TABLES = ("items", "events")
 OPTIONAL_COLUMNS = ("task", "request", "user_id", "timestamp", "split")  # Of `events`.
+MAY_BE_NULL = {"user_id", "session_id", "timestamp", "split", "query", "quantity", "text"}
+# A user with this share of the events, and this many times the median user's, may be "guest".
+CROWD_SHARE, CROWD_FACTOR = 0.1, 5
 SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("valid", "validation", "val", "dev"), VALID),
@@ -55,26 +59,42 @@ class Events:
             object.__setattr__(self, "session", np.broadcast_to(np.int32(-1), len(self.item)))
 
 
-def distinct_items(table: tables.Table, dropped: Dropped) -> Items:
+def _renamed(table: tables.Table, first: np.ndarray, rows: np.ndarray) -> UserError:
+    """`rows` hold one other text for each item that has any."""
+    examples = "; ".join(
+        f"{table['item_id'][row].as_py()!r} on {table.unit}s {table.lines[first[row]]} and "
+        f"{table.lines[row]}"
+        for row in rows[:3]
+    )
+    return UserError(
+        f"{table.name}: {len(rows):,} of its ids have more than one text, such as {examples}. "
+        "Give each id one text, or pass --config.data.renamed_items=first or last."
+    )
+
+
+def distinct_items(table: tables.Table, dropped: Dropped, renamed: str | None = None) -> Items:
+    """`renamed` says which row stays of an id with several texts: the `first` or the `last`."""
     table = dropped.without(table, table.blank("item_id"), "items without an id")
     table = dropped.without(table, table.blank("text"), "items with empty text")
-    ids, texts = table["item_id"], table["text"]
+    ids, texts, rows = table["item_id"], table["text"], np.arange(len(table))
     first = tables.positions(ids, ids)
-    for row in np.flatnonzero(np.asarray(pc.not_equal(texts, texts.take(first))))[:1]:
-        raise UserError(
-            f"{table.where(row)}: item {ids[row].as_py()!r} has another text on {table.unit} "
-            f"{table.lines[first[row]]}. Give each id one text."
-        )
-    table = dropped.without(table, first != np.arange(len(table)), "duplicate items")
+    kept = rows[-1:] - tables.positions(ids, ids[::-1]) if renamed == "last" else first
+    differs = np.asarray(pc.not_equal(texts, texts.take(kept)))
+    if differs.any() and not renamed:
+        one_each = np.sort(np.unique(first[differs], return_index=True)[1])
+        raise _renamed(table, first, rows[differs][one_each])
+    table = dropped.without(table, differs, "other texts of renamed items")
+    table = dropped.without(table, (kept != rows)[~differs], "duplicate items")
     if not len(table):
         raise UserError(f"{table.name} holds no items.")
-    attributes = {name: cells.typed(column) for name, column in table.others.items()}
-    return Items(table["item_id"], table["text"], pa.table(attributes))
+    typed = {name: cells.typed(column) for name, column in table.others.items()}
+    return Items(table["item_id"], table["text"], pa.table(typed))
 
 
 def read_items(source: Source, data: DataConfig, dropped: Dropped) -> Items:
     columns = {"item_id": data.columns.item_id, "text": data.columns.text}
-    return distinct_items(source.read("items", columns, {}, others=True), dropped)
+    table = source.read("items", columns, {}, others=True)
+    return distinct_items(table, dropped, data.renamed_items)
 
 
 def read_table(
@@ -82,11 +102,18 @@ def read_table(
 ) -> tables.Table:
     """The `events` table with its `item_id` and these columns, under the user's names for them."""
     names = dataclasses.asdict(data.columns)
-    return source.read(
+    table = source.read(
         "events",
         {"item_id": names["event_item_id"] or names["item_id"]} | {n: names[n] for n in required},
         {name: names[name] for name in optional if name not in required},
     )
+    for name in MAY_BE_NULL & table.columns.keys():  # In place, which frees the old column.
+        table.columns[name] = cells.blanked(table[name])
+    for name in {"user_id", "session_id"} & table.columns.keys():
+        table.columns[name] = cells.unfloated(table[name])
+    if "user_id" in table:
+        table.columns["user_id"] = cells.blanked(table["user_id"], data.guest_ids)
+    return table
 
 
 def numbered(column: pa.Array) -> tuple[np.ndarray, pa.Array]:
@@ -95,6 +122,25 @@ def numbered(column: pa.Array) -> tuple[np.ndarray, pa.Array]:
     given = np.asarray(pc.not_equal(encoded.dictionary, ""))
     rows = np.where(given, np.cumsum(given) - 1, -1).astype(np.int32)
     return rows[np.asarray(encoded.indices)], encoded.dictionary.filter(given)
+
+
+def item_rows(column: pa.Array, items: Items) -> np.ndarray:
+    """The row of each id, or -1. Pandas' 101.0 is the item 101, unless there is an item 101.0."""
+    rows = tables.positions(column, items.ids)
+    floated = (rows < 0) & np.asarray(pc.ends_with(column, ".0"))
+    rows[floated] = tables.positions(cells.unfloated(column.filter(floated)), items.ids)
+    return rows
+
+
+def report_crowds(user: np.ndarray, users: pa.Array, dropped: Dropped) -> None:
+    """Names the ids that hold so many events that they probably stand for all guests."""
+    counts = np.bincount(user[user >= 0], minlength=len(users))
+    for row in np.flatnonzero(counts >= CROWD_SHARE * len(user)):
+        usual = np.median(np.delete(counts, row)) if len(users) > 1 else 1
+        if counts[row] > CROWD_FACTOR * usual:
+            name = users[row].as_py()
+            advice = f"if that id means a guest, pass --config.data.guest_ids={shlex.quote(name)}"
+            dropped.kept(f"events of the one user {name!r}", counts[row], advice)
 
 
 def unknown_items(table: tables.Table, items: Items) -> UserError:
@@ -132,9 +178,9 @@ def events_of(
         table = dataclasses.replace(table, columns=columns)
     for column in required:
         table = dropped.without(table, table.blank(column), f"events with an empty {column}")
-    unknown = tables.positions(table["item_id"], items.ids) < 0
+    unknown = item_rows(table["item_id"], items) < 0
     if "request" in table:
-        unknown |= (_tasks(table) > SEARCH) & (tables.positions(table["request"], items.ids) < 0)
+        unknown |= (_tasks(table) > SEARCH) & (item_rows(table["request"], items) < 0)
     if len(table) and unknown.all():
         raise unknown_items(table, items)
     table = dropped.without(table, unknown, "events with an unknown item")
@@ -148,13 +194,14 @@ def events_of(
     users = tables.strings([])
     if "task" in table:
         query, queries = numbered(pc.if_else(task == SEARCH, table["request"], cells.literal("")))
-        anchor = tables.positions(table["request"], items.ids)
+        anchor = item_rows(table["request"], items)
         request = np.where(task == SEARCH, len(items.ids) + query, anchor)
     if "user_id" in table:
         user, users = numbered(table["user_id"])
+        report_crowds(user, users, dropped)
     time = timestamps.parse(table, data.date_order) if "timestamp" in table else absent * np.nan
     columns = {
-        "item": tables.positions(table["item_id"], items.ids),
+        "item": item_rows(table["item_id"], items),
         "task": task,
         "request": request,
         "user": user,

@@ -16,6 +16,7 @@ from rankcore.errors import UserError
 from rankcore.io import files
 
 BATCH_ROWS = 2**16
+BATCH_BYTES = 2**24
 
 
 class Batch(NamedTuple):
@@ -51,12 +52,6 @@ def no_column(name: str, header: Sequence[str], ours: str, theirs: str) -> UserE
     return UserError(
         f"{name} has no column {theirs!r}; it has {', '.join(map(repr, header)) or 'none'}. "
         f"Rename one or, in your own data, pass --config.data.columns.{ours}=NAME."
-    )
-
-
-def too_long(where: str, column: str) -> UserError:
-    return UserError(
-        f"{where}: {column} is longer than the limit of {cells.MAX_BYTES:,} bytes. Shorten it."
     )
 
 
@@ -137,28 +132,42 @@ def as_python(name: str, data: Any) -> Sequence[Any]:
     return data if isinstance(data, list | tuple) else as_arrow(name, data).to_pylist()
 
 
-def _parquet_parts(path: files.Path) -> list[files.Path]:
-    """Spark and its like write a folder of parts, beside markers such as _SUCCESS."""
-    if not path.is_dir():
-        return [path]
-    parts = sorted(part for part in path.iterdir() if not part.name.startswith(("_", ".")))
-    if not parts or any(part.is_dir() for part in parts):
-        raise UserError(f"{path} must hold Parquet files and no folders. Write it unpartitioned.")
-    return parts
-
-
 def of_parquet(path: files.Path) -> Sheet:
-    parts = _parquet_parts(path)
-    with streams.opened(parts[0]) as file:
+    with streams.opened(path) as file:
         header = pq.ParquetFile(file).schema_arrow.names
 
-    def read(names: list[str]) -> Iterator[pa.RecordBatch]:
-        for part in parts:
-            with streams.opened(part) as file:
-                for batch in pq.ParquetFile(file).iter_batches(BATCH_ROWS, columns=names):
-                    yield batch.select(names)
+    def batches(places: Sequence[int]) -> Iterator[Batch]:
+        names = [header[at] for at in places]
+        with streams.opened(path) as file:
+            parquet = pq.ParquetFile(file)
+            # The first row sizes the batches, since a small file may unpack to huge rows.
+            first = next(parquet.iter_batches(1, columns=names), None)
+            rows = np.clip(BATCH_BYTES // (1 + first.nbytes), 1, BATCH_ROWS) if first else 1
+            found = parquet.iter_batches(rows, columns=names)
+            yield from _numbered((batch.select(names) for batch in found), places)
 
-    return Sheet(str(path), header, lambda at: _numbered(read([header[i] for i in at]), at), "row")
+    return Sheet(str(path), header, batches, "row")
+
+
+def of_parts(name: str, parts: Sequence[tuple[Sheet, Mapping[str, str]]]) -> Sheet:
+    """One after the other, each with the values that its folders stand for."""
+    header = list(dict.fromkeys(cell for part, fixed in parts for cell in (*part.header, *fixed)))
+
+    def batches(places: Sequence[int]) -> Iterator[Batch]:
+        done = 0
+        for part, fixed in parts:
+            own = {at: part.header.index(header[at]) for at in places if header[at] in part.header}
+            for columns, lines in part.batches(list(own.values())):
+                found = {
+                    at: columns[own[at]]
+                    if at in own
+                    else pa.repeat(fixed.get(header[at]), len(lines))
+                    for at in places
+                }
+                yield Batch(found, done + 1 + np.arange(len(lines)))
+                done += len(lines)
+
+    return Sheet(name, header, batches, "row")
 
 
 def of_records(
@@ -177,10 +186,10 @@ def of_records(
                     header[key] = any(selection.fit([str(key)]))
                 if isinstance(value, str) and len(value) > cells.MAX_BYTES:
                     if header[key]:
-                        raise too_long(f"{name}, {unit} {number}", key)
+                        raise cells.past_limit(f"{name}, {unit} {number}", key)
                 elif header[key] and isinstance(value, list | dict):
                     raise UserError(f"{name}, {unit} {number}: {key!r} must be text or a number.")
-                elif header[key] or selection.others:
+                elif header[key] or (selection.others and not isinstance(value, bytes)):
                     kept[key] = value
             yield number, kept
 

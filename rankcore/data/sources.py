@@ -28,11 +28,20 @@ class Source(Protocol):
     def fingerprint(self) -> dict[str, str]: ...
 
 
+def _fingerprint(path: files.Path) -> str:
+    if not path.is_dir():
+        return files.fingerprint({"": path})[""]
+    return files.digest(
+        files.fingerprint({str(p.relative_to(path)): p for p in tables.parts(path)})
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Folder:
     path: files.Path
     stems: Sequence[str]
     encoding: str = "utf-8"
+    quotes: str | None = None
 
     def _file(self, table: str) -> files.Path:
         if path := tables.find(self.path, table):
@@ -48,10 +57,12 @@ class Folder:
     def read(
         self, table: str, required: Wanted, optional: Wanted, others: bool = False
     ) -> tables.Table:
-        return tables.read(self._file(table), required, optional, self.encoding, others)
+        return tables.read(
+            self._file(table), required, optional, self.encoding, others, self.quotes
+        )
 
     def fingerprint(self) -> dict[str, str]:
-        return files.fingerprint({stem: self._file(stem) for stem in self.stems if self.has(stem)})
+        return {stem: _fingerprint(self._file(stem)) for stem in self.stems if self.has(stem)}
 
 
 class OneFile(Folder):
@@ -92,7 +103,7 @@ def open_source(data: DataConfig, stems: Sequence[str]) -> Source:
         return tfds.Prepared(data.path.removeprefix(TFDS_PREFIX), stems)
     if data.path == DEMO:
         return Folder(files.Path(__file__).parent / "demo_shop", stems)
-    return Folder(files.resolve(data.path), stems, data.encoding)
+    return Folder(files.resolve(data.path), stems, data.encoding, data.quotes)
 
 
 class Dropped(dict[str, int]):

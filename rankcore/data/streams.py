@@ -12,10 +12,15 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from rankcore.data import cells
 from rankcore.errors import UserError
 from rankcore.io import files
 
 MAX_LINE_CHARACTERS = 2**24
+BLOCK_CHARACTERS = 2**20
+NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # The second stand for bytes that did not decode.
+QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+ARRAY_START, NEXT_ENTRY = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
 OTHER_ENCODING = "Save it as UTF-8, or name its encoding: --config.data.encoding=cp1252, say."
 
 
@@ -48,18 +53,45 @@ def opened(path: files.Path, member: str | None = None) -> Iterator[IO[bytes]]:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def decode(file: IO[bytes], name: str, encoding: str, remedy: str) -> Iterator[str]:
-    """The lines of a stream, with their endings and without a byte-order mark."""
+def count_lines(text: str) -> int:
+    """Its line endings, of any system."""
+    return text.count("\n") + ("\r" in text and text.count("\r") - text.count("\r\n"))
+
+
+def _blocks(file: IO[bytes], name: str, encoding: str, remedy: str, whole: bool) -> Iterator[str]:
+    """A stream's text without byte-order marks, in blocks that end with a line if `whole`."""
     try:
         text = io.TextIOWrapper(file, encoding, errors="surrogateescape", newline="")
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), 1):
-            if len(line) == MAX_LINE_CHARACTERS:
-                raise UserError(f"{name}, line {number}: over {len(line):,} characters long.")
-            if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
-                raise UserError(f"{name}, line {number}: not {encoding.upper()} text. {remedy}")
-            yield line.removeprefix("\ufeff")
+        number = 1
+        while block := text.read(BLOCK_CHARACTERS):
+            rest = text.readline(MAX_LINE_CHARACTERS) if whole else ""
+            if len(rest) == MAX_LINE_CHARACTERS:
+                line = number + count_lines(block)
+                raise UserError(f"{name}, line {line}: over {len(rest):,} characters long.")
+            block += rest
+            if ("\0" in block or not block.isascii()) and (bad := NOT_TEXT.search(block)):
+                line = number + count_lines(block[: bad.start()])
+                raise UserError(f"{name}, line {line}: not {encoding.upper()} text. {remedy}")
+            number += count_lines(block)
+            yield block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
     except (LookupError, UnicodeError) as error:
         raise UserError(f"{name}: {error}. {remedy}") from None
+
+
+def blocks(path: files.Path, encoding: str, whole_lines: bool = True) -> Iterator[str]:
+    with opened(path) as file:
+        yield from _blocks(file, str(path), encoding, OTHER_ENCODING, whole_lines)
+
+
+def split_lines(block: str) -> IO[str]:
+    """With their endings. Unlike `str.splitlines`, it splits only where a text file does."""
+    return io.StringIO(block, newline="")
+
+
+def decode(file: IO[bytes], name: str, encoding: str, remedy: str) -> Iterator[str]:
+    """The lines of a stream, with their endings and without a byte-order mark."""
+    for block in _blocks(file, name, encoding, remedy, whole=True):
+        yield from split_lines(block)
 
 
 def lines(
@@ -69,14 +101,18 @@ def lines(
         yield from decode(file, str(path), encoding, remedy)
 
 
+def _check_surrogates(value: Any, written: str) -> None:
+    if "\\ud" in written or "\\uD" in written:
+        json.dumps(value, ensure_ascii=False).encode()  # Refuses half a pair.
+
+
 def json_values(text: Iterable[str], name: str) -> Iterator[tuple[int, Any]]:
     """The number and value of each line that is not blank."""
     for number, line in enumerate(text, 1):
         if line.strip():
             try:
                 value = json.loads(line)
-                if "\\ud" in line.lower():
-                    json.dumps(value, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
+                _check_surrogates(value, line)
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", error)
                 raise UserError(
@@ -85,12 +121,56 @@ def json_values(text: Iterable[str], name: str) -> Iterator[tuple[int, Any]]:
             yield number, value
 
 
+def json_array(text: Iterator[str], name: str) -> Iterator[tuple[int, Any]]:
+    """The number and value of each entry of one array, of which only a block is in memory."""
+    decoder, buffer, at, number = json.JSONDecoder(), "", 0, 1
+    while True:
+        try:
+            before = (ARRAY_START if number == 1 else NEXT_ENTRY).match(buffer, at)
+            if not before:
+                raise ValueError("expected a comma, or the end of the file after ]")
+            value, end = decoder.raw_decode(buffer, before.end())
+            _check_surrogates(value, buffer[at:end])
+        except (ValueError, RecursionError) as error:
+            buffer, at = buffer[at:], 0
+            if len(buffer) < MAX_LINE_CHARACTERS and (more := next(text, None)) is not None:
+                buffer += more
+                continue
+            if "".join(buffer.split()) == ("[]" if number == 1 else "]"):
+                return
+            cause = getattr(error, "msg", error)
+            raise UserError(
+                f"{name}, row {number}: not valid JSON, or too long ({cause})."
+            ) from None
+        yield number, value
+        at, number = end, number + 1
+
+
+def _was_quoted(text: Iterable[str]) -> bool:
+    """Whether pandas or a spreadsheet has saved the file again, and so put fields in quotes."""
+    shown = False
+    for line in text:
+        fields = line.rstrip("\r\n").split("\t") if '"' in line else []
+        if not all(QUOTED.fullmatch(field) for field in fields if '"' in field):
+            return False
+        shown |= line.startswith('"') or any('""' in field[1:-1] for field in fields)
+    return shown
+
+
 def tab_fields(
     path: files.Path, encoding: str, counts: Sequence[int], member: str | None = None
 ) -> Iterator[tuple[str, list[str]]]:
     """The place and fields of each line of a headerless TSV file, in which quotes are text."""
     name = f"{path}/{member}" if member else str(path)
-    for number, line in enumerate(lines(path, encoding, member), 1):
+
+    def checked() -> Iterator[str]:
+        for number, line in enumerate(lines(path, encoding, member), 1):
+            if len(line) > cells.MAX_BYTES and max(map(len, line.split("\t"))) > cells.MAX_BYTES:
+                raise cells.past_limit(f"{name}, line {number}", "a field")
+            yield line
+
+    quoted = _was_quoted(checked())
+    for number, line in enumerate(checked(), 1):
         if line.strip():
             fields = line.rstrip("\r\n").split("\t")
             if len(fields) not in counts:
@@ -98,4 +178,6 @@ def tab_fields(
                     f"{name}, line {number}: {len(fields)} tab-separated fields instead of "
                     f"{counts[-1]}. The file is truncated or in another format."
                 )
+            if quoted:
+                fields = [f[1:-1].replace('""', '"') if '"' in f else f for f in fields]
             yield f"{name}, line {number}", fields

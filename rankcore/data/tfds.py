@@ -1,15 +1,25 @@
 """Reads prepared TensorFlow Datasets as tables. Needs no TensorFlow, and touches no bucket."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow_datasets as tfds
+import numpy as np
 
 from rankcore.data import tables
 from rankcore.errors import UserError
 from rankcore.io import files
 from rankcore.runtime import progress
+
+try:
+    import array_record  # noqa: F401  TFDS itself would miss it only when it reads.
+    import tensorflow_datasets as tfds
+except ImportError as error:
+    raise UserError(
+        f"TensorFlow Datasets cannot be used here ({error}). On Linux, `pip install "
+        "tensorflow-datasets`; elsewhere, pass the files' folder as --config.data.path."
+    ) from None
 
 # TFDS would otherwise look for prepared copies and community data sets in Google's buckets.
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
@@ -21,9 +31,14 @@ TABLE_ORDER = {"items": 0, "events": -1}  # In `tfds:ITEMS+EVENTS`.
 
 def _value(value: Any, feature: Any) -> Any:
     if isinstance(feature, tfds.features.ClassLabel):
-        return feature.int2str(value)
-    value = value.item() if getattr(value, "shape", None) == () else value
-    return value.decode() if isinstance(value, bytes) else value
+        return feature.int2str(value) if value >= 0 else None  # -1 is TFDS's "no label".
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OSU":
+        return {}  # An image or a vector, which no column can use.
+    with contextlib.suppress(UnicodeDecodeError):
+        return value.decode() if isinstance(value, bytes) else value
+    return value
 
 
 class Prepared:

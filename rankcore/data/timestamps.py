@@ -1,78 +1,190 @@
-"""Turns a column of dates or Unix times into seconds. Times without a zone are UTC."""
+"""Turns a column of dates or Unix times into seconds. Times without a zone are UTC.
 
+Numbers and ISO times are converted by Arrow. Of any other spelling Arrow takes the minutes and
+seconds off, so that Python reads each distinct hour only once.
+"""
+
+import contextlib
 import datetime
+import functools
 import re
+from collections.abc import Callable, Iterable
 
 import dateutil.parser
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rankcore.data import tables
+from rankcore.data import cells, tables
 from rankcore.errors import UserError
 
+BLOCK = 2**18
 # An upper-case exponent is left out: that is a spreadsheet's rounding, such as 1.7E+12.
-NUMBER = re.compile(r"-?\d+(\.\d*)?(e\+?\d+)?")
-COMPACT_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d")
-DAY_AND_MONTH = re.compile(r"(\d\d?)[/.\-](\d\d?)[/.\-]\d{2,4}\b")
+NUMBER = r"^-?\d+(\.\d*)?(e\+?\d+)?$"
+COMPACT = r"^((?:19|20)\d\d[01]\d[0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\d)?)?$"
 LATEST_SECOND = 1e11  # The year 5138. Larger numbers count milli-, micro- or nanoseconds.
 SPREADSHEET_DAYS = (1e4, 1e5)  # Its count of days, for 1927 to 2173; as seconds, 1 January 1970.
+SPREADSHEET_EPOCH = 25569  # Its day number of 1 January 1970.
+CLOCK = (
+    r"^(?P<hour>(?:[^:]*[ T])?\d\d?):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))?(?P<rest>[^\d:.,].*|,\D.*|)$"
+)
+# Perhaps after a weekday or a clock.
+NUMERIC_DATE = re.compile(
+    r"(?:[^\d]*|\d\d?:[\d:]+[^\d]+)(?P<date>(\d\d?)[/.\- ] ?(\d\d?)[/.\- ] ?(\d{4}|\d\d?))(?![\d:])"
+)
+NAME_AFTER_OFFSET = re.compile(r"(:\d\d.*[+-]\d\d:?\d\d)( ?[(\[].*[)\]]| [A-Z]{3,5})$")
+ORDERS = {"day_first": "dmy", "month_first": "mdy", "year_first": "ymd"}
+# In hours. Names that several zones share, such as CST, IST and BST, are left out.
+ZONES = {
+    **{"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CDT": -5, "HST": -10},
+    **{"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3, "JST": 9, "KST": 9},
+    **{"HKT": 8, "SGT": 8, "AWST": 8, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
+}
+ADVICE = (
+    "Use ISO dates, Unix seconds or milliseconds, with all their digits, and write a zone as its "
+    "offset, such as +05:30."
+)
 
 
-def _seconds(text: str, day_first: bool) -> float:
-    if NUMBER.fullmatch(text) and not COMPACT_DATE.fullmatch(text):
-        value = float(text)
-        return value / next(
-            unit for unit in (1, 1e3, 1e6, 1e9) if abs(value) < LATEST_SECOND * unit
-        )
+def _date(match: re.Match[str], order: str) -> datetime.date:
+    parts = dict(zip(ORDERS[order], match.groups()[1:], strict=True))
+    if len(parts["y"]) < 2:
+        raise ValueError("not a year")
+    year = dateutil.parser.parserinfo().convertyear(int(parts["y"]))
+    return datetime.date(year, int(parts["m"]), int(parts["d"]))
+
+
+def _offset(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None and name not in ZONES:
+        raise ValueError("an unknown zone")
+    return ZONES[name] * 3600 if name and offset is None else offset
+
+
+def _written(text: str, order: str) -> datetime.datetime:
+    if numeric := NUMERIC_DATE.match(text):
+        text = text.replace(numeric["date"], _date(numeric, order).isoformat(), 1)
+    # dateutil reads GMT+9 as POSIX does, with the sign reversed; nobody who exports a log means it.
+    text = re.sub(r"(?<![A-Za-z])(?:GMT|UTC?|Z) ?(?=[+-]\d)", " ", text)
+    text = NAME_AFTER_OFFSET.sub(r"\1", text)
+    if re.search(r":\d\d.*(?<![AP]M)(?<=[A-Z]{2})[+-]\d", text):
+        raise ValueError("an offset from a named zone")
+    # Two defaults, to notice a missing year, month or day.
+    moment, other = (
+        dateutil.parser.parse(text, default=day, tzinfos=_offset, yearfirst=order == "year_first")
+        for day in (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 2))
+    )
+    if moment != other:
+        raise ValueError("an incomplete date")
+    return moment
+
+
+def _seconds(text: str, order: str) -> float:
+    """Infinite for what cannot be read."""
     try:
-        moment = datetime.datetime.fromisoformat(text)
-    except ValueError:
-        numeric = DAY_AND_MONTH.match(text)
-        if numeric and int(numeric[2 if day_first else 1]) > 12:
-            raise
-        # Two defaults, to notice a missing year, month or day.
-        moment, other = (
-            dateutil.parser.parse(text, dayfirst=day_first and bool(numeric), default=default)
-            for default in (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 2))
-        )
-        if moment != other:
-            raise
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+        try:
+            moment = datetime.datetime.fromisoformat(text)
+        except ValueError:
+            moment = _written(text, order)
+        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    except (ValueError, OverflowError):
+        return np.inf
 
 
-def _day_first(table: tables.Table, texts: list[str], rows: np.ndarray) -> bool:
-    """Reads the order off the column, where some day is past the 12th."""
-    dates = {at: m for at, text in enumerate(texts) if (m := DAY_AND_MONTH.match(text))}
-    day_first, month_first = (any(int(m[part]) > 12 for m in dates.values()) for part in (1, 2))
-    if dates and day_first == month_first:
-        at = min(dates)
-        raise UserError(
-            f"{table.where(int(np.argmax(rows == at)))}: {texts[at]!r} could have the day or the "
-            "month first. Pass --config.data.date_order=day_first or month_first."
-        )
-    return day_first
+def _order(texts: Iterable[str], refusal: Callable[[str, str], UserError]) -> str:
+    """The order of day, month and year, where the column shows it."""
+    dates = {match["date"]: match for text in texts if (match := NUMERIC_DATE.match(text))}
+    if not dates:
+        return "month_first"
+
+    def span(order: str) -> float:
+        try:
+            days = [_date(match, order).toordinal() for match in dates.values()]
+        except (ValueError, OverflowError):
+            return np.inf
+        return max(days) - min(days)
+
+    day, month = (any(int(match[at]) > 12 for match in dates.values()) for at in (2, 3))
+    order, by_year = "day_first" if day else "month_first", span("year_first")
+    # 14/03/24 and 15/03/24 could be ten years old, but then they would lie a year apart.
+    if day != month and (by_year == np.inf or 2 * span(order) < by_year):
+        return order
+    choices = "day_first or month_first" if by_year == np.inf else ", ".join(ORDERS)
+    parts = "the day or the month" if by_year == np.inf else "the day, the month or the year"
+    raise refusal(
+        next(iter(dates)), f"could have {parts} first. Pass --config.data.date_order={choices}."
+    )
+
+
+def _numbers(texts: pa.Array) -> np.ndarray:
+    values = np.asarray(texts.cast(pa.float64()))
+    units = np.array([1, 1e3, 1e6, 1e9, np.nan])
+    seconds = values / units[np.searchsorted(LATEST_SECOND * units[:-1], np.abs(values), "right")]
+    return np.nan_to_num(seconds, nan=np.inf)
+
+
+def _iso(texts: pa.Array) -> np.ndarray | None:
+    for zone in (None, "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            texts[:1].cast(pa.timestamp("ns", zone))  # Arrow is slow to fail on many.
+            return np.asarray(texts.cast(pa.timestamp("ns", zone)).cast(pa.int64())) // 1000 / 1e6
+    return None
+
+
+def _hours(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Each time at its full hour, and the seconds since. One without a clock stays as it is."""
+    texts = pc.replace_substring_regex(texts, COMPACT, r"\1T\2:\3:\4")
+    texts = pc.replace_substring_regex(texts, r"^(\d{8})T::$|^(\d{8}T\d\d:\d\d):$", r"\1\2")
+    hour, minute, second, rest = pc.extract_regex(texts, CLOCK).flatten()
+    minutes, seconds = (
+        np.asarray(pc.utf8_lpad(part.fill_null(""), 1, "0").cast(pa.float64()))
+        for part in (minute, second)
+    )
+    hours = pc.binary_join_element_wise(hour, rest, cells.literal(":00:00"))
+    return pc.coalesce(hours, texts), 60 * minutes + seconds
 
 
 def parse(table: tables.Table, date_order: str | None) -> np.ndarray:
     """The `timestamp` column in seconds; NaN where it is empty."""
-    distinct = table["timestamp"].unique()
-    rows, texts = tables.positions(table["timestamp"], distinct), distinct.to_pylist()
-    day_first = date_order == "day_first" if date_order else _day_first(table, texts, rows)
-    seconds = np.full(len(texts), np.nan)
-    for at, text in enumerate(texts):
-        try:
-            seconds[at] = _seconds(text, day_first) if text else np.nan
-        except (ValueError, OverflowError, StopIteration):
-            order = f" with data.date_order={date_order}" if date_order else ""
-            raise UserError(
-                f"{table.where(int(np.argmax(rows == at)))}: cannot read the timestamp {text!r}"
-                f"{order}. Use ISO dates, Unix seconds or milliseconds, with all their digits."
-            ) from None
-    # Only the order of times matters, so days are fine unless other rows are real times.
-    days = (SPREADSHEET_DAYS[0] < seconds) & (seconds < SPREADSHEET_DAYS[1])
-    if days.any() and not all(NUMBER.fullmatch(text) for text in texts if text):
-        at = int(days.argmax())
+    column, seconds = table["timestamp"], np.full(len(table), np.nan)
+
+    def refusal(part: str, problem: str) -> UserError:
+        row = int(np.argmax(np.asarray(pc.match_substring(column, part))))
+        return UserError(f"{table.where(row)}: {column[row].as_py()!r} {problem}")
+
+    written, has_dates = [], False
+    for start in range(0, len(column), BLOCK):
+        texts, block = column[start : start + BLOCK], seconds[start : start + BLOCK]
+        numbers = cells.matches(texts, NUMBER) & ~cells.matches(texts, COMPACT)
+        block[numbers] = _numbers(texts.filter(numbers))
+        dates = ~numbers & np.asarray(pc.not_equal(texts, ""))
+        has_dates |= dates.any()
+        if (iso := _iso(texts.filter(dates))) is not None:
+            block[dates] = iso
+            continue
+        distinct = texts.filter(dates).dictionary_encode()
+        hours, since = _hours(distinct.dictionary)
+        block[dates] = since[distinct.indices]
+        written.append((block, dates, hours.dictionary_encode().take(distinct.indices)))
+
+    spellings = (text for _, _, hours in written for text in hours.dictionary.to_pylist())
+    order = date_order or _order(spellings, refusal)
+    read = functools.cache(functools.partial(_seconds, order=order))
+    for block, dates, hours in written:
+        block[dates] += np.array(list(map(read, hours.dictionary.to_pylist())))[hours.indices]
+
+    for row in np.flatnonzero(np.isinf(seconds))[:1]:
+        setting = f" with data.date_order={date_order}" if date_order else ""
         raise UserError(
-            f"{table.where(int(np.argmax(rows == at)))}: {texts[at]!r} looks like a spreadsheet's "
-            "day number among dates. Format the whole column as dates."
+            f"{table.where(row)}: cannot read the timestamp {column[row].as_py()!r}{setting}. "
+            + ADVICE
         )
-    return seconds[rows]
+    days = (SPREADSHEET_DAYS[0] < seconds) & (seconds < SPREADSHEET_DAYS[1])
+    for row in np.flatnonzero(days & has_dates)[:1]:
+        raise UserError(
+            f"{table.where(row)}: {column[row].as_py()!r} looks like a spreadsheet's day number "
+            "among dates. Format the whole column as dates."
+        )
+    if (days | np.isnan(seconds)).all():
+        return ((seconds - SPREADSHEET_EPOCH) * 86400).round(3)
+    return seconds

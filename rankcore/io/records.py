@@ -48,12 +48,12 @@ def save(folder: files.Path, record: Any) -> None:
 
     The checksums also cover the files that the caller has already put into the folder.
     """
-    manifest = (json.dumps(_save(folder, "", record), indent=2) + "\n").encode()
+    content = (json.dumps(_save(folder, "", record), indent=2) + "\n").encode()
     paths = _contents(folder) if hosts.is_lead() and folder.exists() else []
     checksums = {path.name: files.checksum(path) for path in paths}
-    files.write_json(folder / CHECKSUMS, checksums | {MANIFEST: files.checksum_of([manifest])})
+    files.write_json(folder / CHECKSUMS, checksums | {MANIFEST: files.checksum_of([content])})
     with files.writing(folder / MANIFEST) as file:
-        file.write(manifest)
+        file.write(content)
 
 
 def _contents(folder: files.Path) -> list[files.Path]:
@@ -102,9 +102,13 @@ def decode(folder: files.Path, kind: Any, entry: Any) -> Any:
     return entry
 
 
+def manifest(folder: files.Path) -> Any:
+    return files.read_json(_verified(folder, MANIFEST))
+
+
 def load(folder: files.Path, kind: type[T]) -> T:
     """Raises `files.Damaged` for a file that has changed since it was saved."""
-    return decode(folder, kind, files.read_json(_verified(folder, MANIFEST)))
+    return decode(folder, kind, manifest(folder))
 
 
 def _named(entry: Any, name: str = "") -> Iterator[str]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
-from rankcore.data import streams
+from rankcore.data import cells, streams
 from rankcore.errors import UserError
 from rankcore.family import Predictor
 from rankcore.io import files
@@ -15,6 +15,7 @@ from rankcore.runtime import hosts, progress
 
 STANDARD_STREAM = (None, "-")
 BLOCK = 256
+TEXT_FIELDS = ("request", "history", "candidates")
 
 
 def lines(path: str | None) -> Iterator[str]:
@@ -24,13 +25,23 @@ def lines(path: str | None) -> Iterator[str]:
     return streams.lines(files.resolve(path), "utf-8", remedy=remedy)
 
 
+def _within_limit(where: str, value: Any) -> tuple[str, Any]:
+    """Checked while reading, since all lines are then held in memory."""
+    for field in TEXT_FIELDS if isinstance(value, dict) else ():
+        entries = value[field] if isinstance(value.get(field), list) else [value.get(field)]
+        texts = (each.get("request") if isinstance(each, dict) else each for each in entries)
+        if any(isinstance(text, str) and len(text) > cells.MAX_BYTES for text in texts):
+            raise cells.past_limit(where, f"a text in {field!r}")
+    return where, value
+
+
 def read(path: str | None) -> list[tuple[str, Any]]:
     """Each line's place, for messages, and its value."""
     if path is None and sys.stdin.isatty():
         raise UserError("--mode=predict needs --input=FILE, or JSON lines on standard input.")
     name = "standard input" if path in STANDARD_STREAM else str(path)
     return [
-        (f"{name}, line {number}", value)
+        _within_limit(f"{name}, line {number}", value)
         for number, value in streams.json_values(lines(path), name)
     ]
 

@@ -1,12 +1,32 @@
 """TensorFlow Datasets as a source."""
 
-import numpy as np
+import importlib
+import importlib.util
+import sys
 
+import numpy as np
+import pytest
+
+from rankcore.errors import UserError
 from tests import fixtures, helpers
 from tests.uia_jax.data.test_dataset import load as load_uia
 from tests.unitrec_jax.data.test_readers import described, read
 
+needs_tfds = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ["tensorflow_datasets", "array_record"])),
+    reason="TensorFlow Datasets reads ArrayRecord only on Linux",
+)
 
+
+@pytest.mark.parametrize("package", ["tensorflow_datasets", "array_record"])
+def test_without_tfds_a_message_names_the_way_out(monkeypatch, package):
+    monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.delitem(sys.modules, "rankcore.data.tfds", raising=False)
+    with pytest.raises(UserError, match=f"{package}.*data.path"):
+        importlib.import_module("rankcore.data.tfds")
+
+
+@needs_tfds
 def test_tfds_gives_the_examples_of_the_files(tmp_path):
     from rankjax import datasets
 
@@ -29,6 +49,7 @@ def test_tfds_gives_the_examples_of_the_files(tmp_path):
     )
 
 
+@needs_tfds
 def test_any_prepared_tfds_data_set_with_mapped_columns():
     from rankcore.data.tfds import tfds
 
@@ -41,6 +62,8 @@ def test_any_prepared_tfds_data_set_with_mapped_columns():
                 "text": np.str_,
                 "q": np.str_,
                 "task": tfds.features.ClassLabel(names=["search"]),
+                "user_id": tfds.features.ClassLabel(names=["ann", "bo"]),
+                "photo": np.bytes_,
             }
             return tfds.core.DatasetInfo(
                 builder=self, features=tfds.features.FeaturesDict(features)
@@ -53,7 +76,8 @@ def test_any_prepared_tfds_data_set_with_mapped_columns():
             }
 
         def _generate_examples(self, numbers):
-            return ((n, {"sku": n, "text": f"é {n}", "q": f"q{n}", "task": 0}) for n in numbers)
+            rest = {"task": 0, "user_id": -1, "photo": b"\xff"}
+            return ((n, {"sku": n, "text": f"é {n}", "q": f"q{n}", **rest}) for n in numbers)
 
     Clicks(file_format="array_record").download_and_prepare()
     mapped = {
@@ -65,3 +89,4 @@ def test_any_prepared_tfds_data_set_with_mapped_columns():
     _, dataset = load_uia("tfds:clicks", **mapped)
     assert sorted(dataset.items.texts.to_pylist()) == [f"é {n}" for n in range(6)]
     assert np.bincount(dataset.events.split).tolist() == [5, 0, 3]
+    assert set(dataset.events.user) == {-1}

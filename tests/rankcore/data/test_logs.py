@@ -64,6 +64,12 @@ def test_without_sessions_every_purchase_stays(tmp_path):
     assert (events.item.tolist(), set(events.session)) == ([0, 0, 1, 0, 0, 1], {-1})
 
 
+def test_a_note_on_many_items_that_nobody_bought_is_not_their_name(tmp_path):
+    lines = ["a,Pan,u", "b,Lid,u", "a,check,", "b,check,", "c,check,", "b,Glass lid,"]
+    items, _, _ = read(written(tmp_path, events="\n".join(["item_id,text,user_id", *lines])))
+    assert items.texts.to_pylist() == ["Pan", "Glass lid", "check"]
+
+
 def test_queries_splits_and_visit_numbers_beside_an_items_table(tmp_path):
     log = "item_id,user_id,session_id,query,split\n"
     log += "b,u,1,,train\nb,u,1,lid,dev\nb,v,1,,test\nz,v,1,,\n"
@@ -90,6 +96,7 @@ def test_tables_with_tasks_are_read_as_for_uia():
         ("item_id,text,task,query\na,b,similar,c\n", "no column 'request'"),
         ("item_id,text,user_id,quantity\na,b,c,1\na,b,c,few\n", "line 3: the quantity 'few'"),
         ("item_id,text,user_id,quantity\na,b,c,(1)\n", "no line with"),
+        ("item_id,text,session_id\na,b,5.36365E+11\n", "line 2: a spreadsheet has rounded"),
     ],
 )
 def test_a_log_that_cannot_be_used_says_why(tmp_path, log, message):
