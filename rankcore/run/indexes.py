@@ -17,15 +17,15 @@ from rankcore.io import files, records
 from rankcore.run import journal, migrations
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import hosts, progress
-from rankcore.signals import SIGNALS, Signal, updates
+from rankcore.signals import SIGNALS, Signal, patches, updates
 from rankcore.signals.catalogue import Catalogue, Version
 from rankcore.signals.requests import NO_ROWS
 
 Kinds = Mapping[str, type[Signal]]
 
-# A journal is folded into a new generation once its edits pass both this count and this share of
-# the items. Writing every item then adds a constant to the cost of each edit.
-MIN_EDITS, EDITS_SHARE = 2000, 0.1
+# A journal is folded into a new generation once it has edited a share of the items, so that
+# writing them all adds a constant to each edit's cost. New vectors count more: no index has them.
+MIN_EDITS, EDITS_SHARE, VECTORS_SHARE = 2000, 0.1, 0.01
 WAIT_SECONDS = 600
 
 
@@ -152,7 +152,9 @@ def commit(workdir: Workdir, catalogue: Catalogue, update: updates.Update) -> Ca
 
 def fold(workdir: Workdir, catalogue: Catalogue) -> None:
     """Replaces a long journal with a new generation, in the caller's turn."""
-    if catalogue.version.edits > max(MIN_EDITS, EDITS_SHARE * len(catalogue.origin)):
+    vectors = sum(len(layer.rows) for layer in patches.layers(catalogue.towers.vectors))
+    counts = {EDITS_SHARE: catalogue.version.edits, VECTORS_SHARE: vectors}
+    if any(n > max(MIN_EDITS, share * len(catalogue.origin)) for share, n in counts.items()):
         try:
             with workdir.locked():
                 publish(workdir, catalogue)

@@ -170,6 +170,13 @@ class Catalogue:
         vars(after).update(present=present, rows=rows, _by_origin=self._by_origin)
         return after
 
+    def serving(self) -> "Catalogue":
+        """With approximate search, where it has an index for that."""
+        dense = self.towers.serving()
+        if dense is self.towers:
+            return self
+        return dataclasses.replace(self, signals=self.signals | {Dense.name: dense})
+
     def settled(self) -> "Catalogue":
         """The same, with whole columns that can be stored."""
         table = pa.table({n: patches.whole(each.values) for n, each in self.attributes.items()})

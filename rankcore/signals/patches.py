@@ -85,6 +85,11 @@ def layers(column: Any) -> list[Patched]:
     return [*layers(column.under), column] if isinstance(column, Patched) else []
 
 
+def rows_of(some: list[Patched]) -> np.ndarray:
+    """Ascending."""
+    return np.unique(np.concatenate([np.zeros(0, np.int64), *(layer.rows for layer in some)]))
+
+
 def base(column: Any) -> Any:
     return base(column.under) if isinstance(column, Patched) else column
 

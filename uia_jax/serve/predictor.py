@@ -14,7 +14,7 @@ from rankcore.data.schema import SEARCH, TASKS
 from rankcore.errors import UserError, unknown
 from rankcore.run import watching
 from rankcore.run.workdir import Workdir
-from rankcore.signals import blend
+from rankcore.signals import blend, patches
 from rankcore.signals.blend import Candidates, Ranking
 from rankcore.signals.catalogue import Catalogue
 from rankcore.signals.dense import Dense
@@ -73,7 +73,8 @@ class Predictor:
     def __init__(self, config: UiaConfig, workdir: Workdir, history: int = 0) -> None:
         """A request keeps `history` past events, or as many as personalization reads."""
         self.config, self.workdir, self.identity = config, workdir, watching.identity(workdir)
-        self.retriever = self.load()
+        loaded = self.load()
+        self.retriever = _moved(loaded, loaded.catalogue)
         read = self.retriever.settings.history if self.retriever.personal else 0
         self.history_limit = max(history, read)
 
@@ -82,7 +83,7 @@ class Predictor:
 
     def on(self, catalogue: Catalogue) -> Self:
         other = copy.copy(self)
-        other.retriever = dataclasses.replace(self.retriever, catalogue=catalogue)
+        other.retriever = _moved(self.retriever, catalogue)
         return other
 
     @functools.cached_property
@@ -226,6 +227,20 @@ class Predictor:
         for words in {longest >> halvings for halvings in range(longest.bit_length() - 4)} | {8}:
             for count in (1, 32):
                 self.embed(["a " * max(1, words - 8)] * count, TASKS[SEARCH])
+
+
+def _moved(retriever: Retriever, catalogue: Catalogue) -> Retriever:
+    """Hands on the items' personal vectors, so that the network only sees those that are new."""
+    moved = dataclasses.replace(retriever, catalogue=catalogue.serving())
+    signals: Any = vars(retriever).get("_personal_signals")
+    before, after = retriever.catalogue.towers.vectors, catalogue.towers.vectors
+    if retriever.personal and signals and patches.base(before) is patches.base(after):
+        dense, known = signals[Dense.name], patches.layers(before)
+        if len(rows := patches.rows_of([p for p in patches.layers(after) if p not in known])):
+            vectors = retriever.personal("items", after[rows], catalogue.origin[rows])
+            dense = dense.patched(rows, vectors)
+        vars(moved)["_personal_signals"] = catalogue.signals | {Dense.name: dense}
+    return moved
 
 
 def _within(request: Request, allowed: np.ndarray | None) -> Request:
