@@ -72,7 +72,7 @@ def test_an_update_changes_only_the_fields_that_it_gives(stocked):
     assert ids(stocked.search(["tea"], filter={"tags": "bio", "brand": "Acme"})[0]) == ["tea-1"]
     assert ids(stocked.search(["tea"], filter={"brand": "7"})[0]) == ["tea-2"]
     with pytest.raises(rankjax.UserError, match="price has a value of the wrong type"):
-        stocked.update_items([{"item_id": "tea-1", "price": "$5"}])
+        stocked.update_items([{"item_id": "tea-1", "price": "on request"}])
     with pytest.raises(rankjax.UserError, match="To add it, give its text"):
         stocked.update_items([{"item_id": "tea-99", "price": 5}])
 
