@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from rankcore.config import DataConfig, RunConfig, TrainConfig, Variant, setting
+from rankcore.config.lexical import Keywords
 from rankcore.data.schema import TASKS
 
 Task = Literal["search", "similar", "complement"]
@@ -80,6 +81,20 @@ class Personalization:
 
 
 @dataclasses.dataclass
+class Heads:
+    """Of the `catalogue` recipe."""
+
+    width: int = setting(1024, low=0)  # Of the hidden layer; 0 keeps the heads linear.
+    batch_size: int = setting(512, low=1)  # Requests, in equal parts for the tasks.
+    items: int = setting(2048, low=2)  # That a batch's requests are scored against.
+    learning_rate: float = setting(1e-2, low=0)
+    epochs: int = setting(40, low=1)
+    noise: float = setting(0.4, low=0)
+    time_share: float = setting(0.5, low=0, high=1)  # Of `train.cpu_minutes`.
+    tuned: Literal["auto", "request", "both"] = "auto"  # The towers that `phases=2` then trains.
+
+
+@dataclasses.dataclass
 class UiaConfig(RunConfig):
     family = "uia"
 
@@ -90,6 +105,12 @@ class UiaConfig(RunConfig):
     negatives: Negatives = dataclasses.field(default_factory=Negatives)
     evaluation: Evaluation = dataclasses.field(default_factory=Evaluation)
     personalization: Personalization = dataclasses.field(default_factory=Personalization)
+    recipe: Literal["triples", "catalogue"] = "triples"
+    frozen: bool = False  # Triples train heads on the untuned towers' vectors, not the towers.
+    heads: Heads = dataclasses.field(default_factory=Heads)
+    keywords: Keywords = dataclasses.field(default_factory=Keywords)
+    refit: Literal["auto", "always", "never"] = "never"  # `auto`: unless the data gives the split.
+    previous: str | None = setting(None, execution=True)  # A workdir whose vectors may be reused.
 
     @property
     def serves_best(self) -> bool:
@@ -99,8 +120,11 @@ class UiaConfig(RunConfig):
 def recommended() -> UiaConfig:
     """For a shop's own log."""
     return UiaConfig(
-        phases=1,
+        recipe="catalogue",
         serve="auto",
+        refit="auto",
+        engine="auto",
+        keywords=Keywords(analyser="unicode", forgiving=True),
         data=UiaData(max_per_query=None, max_per_anchor=None),
         model=UiaModel(
             backbone="sentence-transformers/all-MiniLM-L6-v2",
@@ -108,19 +132,31 @@ def recommended() -> UiaConfig:
             pooling="auto",
             similarity="auto",
             dropout=0.0,
-            max_tokens=64,
+            max_tokens=256,
         ),
         negatives=Negatives(
             search="random", complement="random", min_list=0, pool=None, mask_false=True
         ),
         evaluation=Evaluation(exclude_self=True),
-        train=TrainConfig(batch_size=64, learning_rate=1e-4, epochs=3, cpu_minutes=11),
+        train=TrainConfig(
+            batch_size=64,
+            learning_rate=1e-4,
+            fresh_learning_rate=2e-4,
+            epochs=3,
+            cpu_minutes=10,
+            budget="measured",
+            validations=4,
+            patience=2,
+        ),
     )
 
 
+# The paper's way to train. Fusion with BM25 would hide what a row changes.
+PAPER = {"recipe": "triples", "serve": "model", "refit": "never"}
+
+
 def _row(label: str, phases: int, changes: Mapping[str, object] = {}) -> Variant:
-    # Fusion with BM25 would hide what a row changes.
-    return Variant(label, {"serve": "model", "phases": phases, **changes})
+    return Variant(label, {**PAPER, "phases": phases, **changes})
 
 
 def _per_task(

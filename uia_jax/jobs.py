@@ -1,9 +1,9 @@
 """UIA's `run` and `evaluate`."""
 
 import dataclasses
-import functools
 
 from rankcore import config as configs
+from rankcore.config.lexical import language_named
 from rankcore.data.schema import SIMILAR, TASKS, TEST
 from rankcore.data.sources import Source
 from rankcore.errors import UserError
@@ -19,16 +19,14 @@ from rankcore.train import steps
 from uia_jax.config import Reading, UiaConfig
 from uia_jax.data import dataset as datasets
 from uia_jax.data.dataset import Dataset
-from uia_jax.evaluation import protocol, queries
+from uia_jax.evaluation import protocol
 from uia_jax.evaluation.queries import Judging
 from uia_jax.model.towers import Towers
 from uia_jax.rank import retrieval
 from uia_jax.rank.retrieval import Retriever
 from uia_jax.serve import serving
-from uia_jax.train import negatives, personal_training, selection, stages
-from uia_jax.train.personal_training import Personalizing
-from uia_jax.train.settings import Tuning
-from uia_jax.train.workshop import UNTUNED, Workshop, evidence_of
+from uia_jax.train import negatives, personal_training, plan
+from uia_jax.train.workshop import evidence_of
 
 
 def _check_test(config: UiaConfig, dataset: Dataset) -> None:
@@ -39,14 +37,15 @@ def _check_test(config: UiaConfig, dataset: Dataset) -> None:
         )
 
 
-def _personalizing(config: UiaConfig) -> Personalizing:
-    return Personalizing(config.seed, config.personalization, config.train)
-
-
 def _check(config: UiaConfig, dataset: Dataset) -> None:
     progress.say(
         protocol.protocol(dataset, Judging.of(config))["Data"] + f" Split: {dataset.split_by}."
     )
+    language_named(config.keywords.language)
+    if config.previous and not Workdir(config.previous).started:
+        raise UserError(
+            f"previous: {config.previous} is not a workdir. Name last time's --workdir."
+        )
     examples, caps = 0, configs.part(negatives.Caps, config.data)
     for task in map(TASKS.index, config.data.tasks):
         pairs = len(negatives.capped_pairs(dataset, caps, task, config.seed, 1)[0])
@@ -55,7 +54,7 @@ def _check(config: UiaConfig, dataset: Dataset) -> None:
     _check_test(config, dataset)
     if config.personalization.enabled:
         timed = len(personal_training.training_rows(dataset))
-        steps.check_batch(_personalizing(config).train, timed, "personalization")
+        steps.check_batch(plan.personalizing(config).train, timed, "personalization")
 
 
 def fingerprint(config: UiaConfig) -> dict[str, str]:
@@ -85,35 +84,20 @@ def prepare(config: UiaConfig, workdir: Workdir, source: Source | None = None) -
 
 
 def _train(config: UiaConfig, workdir: Workdir, dataset: Dataset) -> None:
-    reading = configs.experiment(configs.part(Reading, config.data)) | {"split": dataset.split_by}
-    workshop = Workshop(workdir, dataset, [workdir.record["data"], reading], config.execution)
-    tuning, personalizing = Tuning.of(config), _personalizing(config)
-    validation = queries.validation(dataset, tuning.judging)
-    open_weights = functools.partial(workshop.open, config.model, settings=tuning.judging.retrieval)
-
-    names = stages.train(workshop, tuning, config.phases)
-    if config.serves_best:
-        name, retriever = selection.choose(names, open_weights, validation)
-    else:
-        name, retriever = names[-1], open_weights(names[-1])
-    if name == UNTUNED:
-        workdir.save_weights(name, retriever.encoder.params)
-    weights = {"towers": name}
-    if config.personalization.enabled and personalizing.train.max_steps != 0:
-        key = [workshop.key(tuning, personalizing), name]
-        weights["personal"], retriever = personal_training.train(
-            workdir, retriever, dataset, personalizing, validation, key
-        )
-        if config.serves_best and validation:
-            retriever = selection.blended(retriever, validation, "personalized").retriever
+    workshop = plan.workshop_for(config, workdir, dataset)
+    weights, retriever = plan.trained(config, workshop)
     blends = [
         f"{TASKS[task]}{' (personal)' if personal else ''}: {blend}"
         for (task, personal), blend in retriever.blends.items()
     ]
     description = "; ".join([f"weights {' and '.join(weights.values())}", *blends])
+    refit = None
+    if plan.refits(config, dataset):
+        refit = plan.refitted(config, workshop, retriever, weights["towers"])
+        description += "; refitted on every event after the evaluation"
     progress.say(f"Serving {description}.")
     serving.save_histories(workdir, dataset)
-    serving.save(workdir, retriever, weights, description)
+    serving.save(workdir, retriever, weights, description, refit)
 
 
 def run(config: UiaConfig, workdir: Workdir, source: Source | None = None) -> results.Results:
@@ -130,7 +114,7 @@ def _on_own_data(config: UiaConfig, imported: Retriever) -> tuple[Retriever, Dat
     _check_test(config, dataset)
     catalogue, items = imported.catalogue, dataset.items
     if (catalogue.items.ids, catalogue.items.texts) != (items.ids, items.texts):
-        catalogue = retrieval.catalogue_of(items, imported.encoder)
+        catalogue = retrieval.catalogue_of(items, imported.encoder, config.keywords)
     popularity = Popularity.fit(evidence_of(dataset, imported.encoder, catalogue.towers.vectors))
     catalogue = dataclasses.replace(
         catalogue, signals=catalogue.signals | {Popularity.name: popularity}

@@ -30,6 +30,7 @@ class TrainConfig:
     profile: bool = setting(False, execution=True)
     fresh_learning_rate: float | None = setting(None, low=0)  # Of weights that are not pretrained.
     validations: int | None = setting(None, low=1)  # At step 0, and so many times after it.
+    patience: int | None = setting(None, low=1)  # Validations without a new best that end a phase.
     budget: Literal["counted", "measured"] = "counted"  # How `cpu_minutes` becomes steps.
 
 

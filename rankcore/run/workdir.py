@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import importlib.metadata
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import filelock
@@ -130,7 +130,12 @@ class Workdir:
         tensor_files.save_params(self / f"weights/{name}.safetensors", params)
 
     def load_weights(self, name: str) -> devices.Params:
-        return tensor_files.load_params(self / f"weights/{name}.safetensors")
+        """In a name such as `untuned+phase1/last`, later trees replace earlier ones' branches."""
+        trees = (
+            tensor_files.load_params(self / f"weights/{part}.safetensors")
+            for part in name.split("+")
+        )
+        return {key: branch for tree in trees for key, branch in tree.items()}
 
     @property
     def serving(self) -> dict[str, Any]:
@@ -148,6 +153,12 @@ class Workdir:
         path = self / "config.json"
         if hosts.agree(path.exists() and files.read_json(path)["format_version"] < FORMAT_VERSION):
             files.write_json(path, self.record)
+
+    def decided(self, name: str, decide: Callable[[], Any]) -> Any:
+        """Makes a choice that depends on the machine once, so that a resumed run keeps to it."""
+        if not files.exists(path := self / f"decisions/{name}.json"):
+            files.write_json(path, decide())
+        return files.read_json(path)
 
     def _pointer(self, stage: str, key: Any) -> files.Path | None:
         return self._study / ".shared" / files.digest([stage, key]) if self._study else None

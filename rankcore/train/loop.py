@@ -81,25 +81,17 @@ class _Phase:
         return self.closing.enter_context(contextlib.closing(Checkpoints(self.folder)))
 
     def budget(self, validation_seconds: float) -> int:
-        """Stored, since a measured one would come out otherwise when the phase starts again."""
-        objective, path = self.objective, self.workdir / f"budgets/phase{self.number}.json"
-        if files.exists(path):
-            return files.read_json(path)["steps"]
+        objective = self.objective
         states: list[optimizer.State] = []
 
         def trial(step: int) -> None:
             state = states.pop() if states else steps.fresh_state(objective.initial)
             states.append(jax.block_until_ready(self.stepper(state, objective.batch(step))[0]))
 
-        count = budgets.steps(
-            self.config,
-            objective.steps_per_epoch,
-            objective.forward_flops,
-            trial,
-            validation_seconds,
+        costs = objective.steps_per_epoch, objective.forward_flops, trial, validation_seconds
+        return self.workdir.decided(
+            f"phase{self.number}-steps", lambda: budgets.steps(self.config, *costs)
         )
-        files.write_json(path, {"steps": count})
-        return count
 
     def begin(self) -> None:
         objective = self.objective
@@ -150,6 +142,10 @@ class _Phase:
         """The earliest step with the highest validation score."""
         return max(self.validations, key=lambda pair: pair[1], default=(self.steps, None))
 
+    def stalled(self) -> bool:
+        since_best = sum(step > self.best()[0] for step, _ in self.validations)
+        return self.step < self.steps and since_best >= (self.config.patience or math.inf)
+
     def validate(self, score_of: Validate) -> None:
         self.read_losses(leave=1)
         sound = math.isfinite(self.unread[0][1]) and math.isfinite(self.unread[0][2])
@@ -197,6 +193,10 @@ class _Phase:
                     trace.close()
                 if objective.validate and self.due(step, validate_every):
                     self.validate(objective.validate)
+                    if self.stalled():
+                        progress.say(f"{self.title} no longer improves on valid, and ends here.")
+                        self.steps = step
+                        break
                 polled = not hosts.many() or step % STEPS_BETWEEN_POLLS == 0
                 number = hosts.highest(max(received, default=0)) if polled else 0
                 if number or (step % config.checkpoint_every == 0 and step < self.steps):
@@ -211,8 +211,12 @@ class _Phase:
         self.workdir.save_weights(f"phase{self.number}/last", self.state.params)
         best_step, best = self.best()
         scores = {"best": best, "last": self.validations[-1][1] if self.validations else None}
-        summary = Summary(self.number, self.steps, best_step, scores, self.log.phase_records)
-        records.save(self.workdir / f"weights/phase{self.number}", summary)
+        finished = Summary(self.number, self.steps, best_step, scores, self.log.phase_records)
+        records.save(self.workdir / f"weights/phase{self.number}", finished)
+
+
+def summary(workdir: Workdir, number: int) -> Summary:
+    return records.load(workdir / f"weights/phase{number}", Summary)
 
 
 def train(
@@ -233,9 +237,9 @@ def train(
             with phase.closing:
                 phase.run()
     files.remove(workdir / f"checkpoints/phase{number}")
-    summary = records.load(folder, Summary)
+    finished = summary(workdir, number)
     logged = logbook.read(workdir)
     trained_by_another_row = all(record["phase"] != number for record in logged)
     if hosts.agree(trained_by_another_row):
-        logbook.rewrite(workdir, logged + summary.log)
-    return summary.weights(config.keep)
+        logbook.rewrite(workdir, logged + finished.log)
+    return finished.weights(config.keep)

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from rankcore.config import Execution
+from rankcore.config.lexical import Keywords
 from rankcore.data.schema import Items
-from rankcore.runtime import progress
+from rankcore.runtime import devices, hosts, progress
 from rankcore.signals import Signal, blend
 from rankcore.signals.blend import Blend, Candidates, Ranking
 from rankcore.signals.bm25 import Bm25
@@ -26,6 +28,10 @@ TOWERS_ALONE = blend.alone(Dense.name)
 class Settings:
     exclude_self: bool  # Removes an item request from its own results.
     history: int  # The past events that personalization reads.
+
+    def confined(self, request: Request) -> Request:
+        own = np.array(request.items if self.exclude_self else (), np.int64)
+        return request._replace(barred=np.append(request.barred, own))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,8 +61,7 @@ class Retriever:
         catalogue, allowed = self.catalogue, request.allowed
         if len(catalogue.removed):
             allowed = catalogue.present if allowed is None else allowed & catalogue.present
-        own = np.array(request.items if self.settings.exclude_self else (), np.int64)
-        return request._replace(allowed=allowed, barred=np.append(request.barred, own))
+        return self.settings.confined(request._replace(allowed=allowed))
 
     def _candidates(
         self, asked: Sequence[Request], depth: int, towers_only: bool
@@ -96,8 +101,16 @@ class Retriever:
         return [candidates.rank(each, k) for candidates, each in zip(found, blends, strict=True)]
 
 
-def catalogue_of(items: Items, encoder: Encoder) -> Catalogue:
+def as_indexed(execution: Execution, engine: str | None) -> Execution:
+    """`auto` follows the engine that built the index, on a machine that suits it."""
+    suits = devices.on_cpu() and not hosts.many() and execution.precision != "bfloat16"
+    follows = execution.engine == "auto" and engine and suits
+    return dataclasses.replace(execution, engine=str(engine)) if follows else execution
+
+
+def catalogue_of(items: Items, encoder: Encoder, keywords: Keywords | None = None) -> Catalogue:
     """Of items about which there are no events."""
     texts = items.texts.to_pylist()
+    bm25 = Bm25.build(texts, keywords or Keywords(), items.ids.to_pylist())
     unknown = Popularity.of_counts(np.zeros(len(texts)))
-    return Catalogue.of(items, [Dense(encoder.item_texts(texts)), Bm25.build(texts), unknown])
+    return Catalogue.of(items, [Dense(encoder.item_texts(texts)), bm25, unknown])

@@ -13,23 +13,31 @@ from rankcore.signals.requests import TASK_NAMES, Histories
 from uia_jax.config import UiaConfig
 from uia_jax.data.dataset import Dataset
 from uia_jax.evaluation.queries import Judging
-from uia_jax.model.encoder import Encoder
+from uia_jax.model import heads
 from uia_jax.model.personal_network import PersonalSpec
 from uia_jax.rank.personal import Personal
-from uia_jax.rank.retrieval import Retriever, Settings
+from uia_jax.rank.retrieval import Retriever, Settings, as_indexed
 
 HISTORIES = "histories"
 
 
 def save(
-    workdir: Workdir, retriever: Retriever, weights: Mapping[str, str], description: str
+    workdir: Workdir,
+    retriever: Retriever,
+    weights: Mapping[str, str],
+    description: str,
+    refit: tuple[Retriever, str] | None = None,
 ) -> None:
-    """`weights` names the stored `towers`, and the `personal` network if there is one."""
+    """`weights` names the stored `towers`, and the `personal` network if there is one.
+
+    A `refit` retriever, with the name of its towers, answers requests in the first one's place.
+    """
     indexes.save(workdir, 0, retriever.catalogue)
     record = {
         "description": description,
         "weights": dict(weights),
         "task_label": retriever.encoder.model.task_label,
+        "engine": retriever.encoder.engine,
         "settings": dataclasses.asdict(retriever.settings),
         "personal": dataclasses.asdict(retriever.personal.spec) if retriever.personal else None,
         "blends": [
@@ -39,6 +47,13 @@ def save(
         "generation": 0,
         "evaluated": None,
     }
+    if refit:
+        indexes.save(workdir, 1, refit[0].catalogue)
+        record |= {
+            "weights": {**weights, "towers": refit[1]},
+            "generation": 1,
+            "evaluated": dict(weights),
+        }
     workdir.serve(record)
 
 
@@ -48,16 +63,21 @@ def load(
     generation: int | None = None,
     signals: Mapping[str, type[Signal]] = SIGNALS,
 ) -> Retriever:
+    """Generation 0 is the model that was evaluated; the default, the one that is served."""
     record = workdir.serving
-    params = {
-        part: devices.replicate(workdir.load_weights(n)) for part, n in record["weights"].items()
-    }
+    weights = (generation == 0 and record["evaluated"]) or record["weights"]
+    params = {part: devices.replicate(workdir.load_weights(n)) for part, n in weights.items()}
     model = dataclasses.replace(config.model, task_label=record["task_label"])
     # Whoever opens an import may choose its settings.
     stored = None if workdir.imported else record["settings"]
     personal = record["personal"]
     return Retriever(
-        Encoder(model, workdir.backbone, params["towers"], config.execution),
+        heads.encoder_for(
+            model,
+            workdir.backbone,
+            params["towers"],
+            as_indexed(config.execution, record.get("engine")),
+        ),
         indexes.load(workdir, record["generation"] if generation is None else generation, signals),
         Settings(**stored) if stored else Judging.of(config).retrieval,
         Personal(PersonalSpec(**personal), params["personal"]) if personal else None,

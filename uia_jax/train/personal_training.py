@@ -51,6 +51,8 @@ class Personalizing:
             epochs=own.epochs,
             max_steps=own.max_steps or self.shared.max_steps,
             validate_every=None,
+            fresh_learning_rate=None,
+            patience=None,
         )
 
 
@@ -126,10 +128,11 @@ def train(
     settings: Personalizing,
     validation: Sequence[queries.Judged],
     key: Any,
+    phase: int,
 ) -> tuple[str, Retriever]:
     """The name of the network's weights, and the retriever with them."""
     build = functools.partial(objective, plain, dataset, settings, validation)
-    name = loop.train(workdir, PHASE, settings.train, build, key, "Personalization")
+    name = loop.train(workdir, phase, settings.train, build, key, "Personalization")
     spec = spec_for(plain, dataset, settings.personalization)
     personal = Personal(spec, devices.replicate(workdir.load_weights(name)))
     return name, dataclasses.replace(plain, personal=personal)

@@ -1,10 +1,11 @@
 """What each stage of a run reads of the config. A stage's result depends on nothing else."""
 
 import dataclasses
+from typing import Any
 
 from rankcore import config as configs
 from rankcore.config import TrainConfig
-from uia_jax.config import UiaConfig, UiaModel
+from uia_jax.config import Heads, UiaConfig, UiaModel
 from uia_jax.evaluation.queries import Judging
 from uia_jax.train.negatives import Caps, Mining
 
@@ -25,3 +26,17 @@ class Tuning:
         return cls(
             config.model, config.train, mining, config.data.similar_share, Judging.of(config)
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitting:
+    """Of a phase that trains heads."""
+
+    tuning: Tuning
+    heads: Heads
+
+    def stage(self, share: float, **changes: Any) -> TrainConfig:
+        """The loop's settings for a phase that gets a share of the minutes."""
+        train = self.tuning.train
+        minutes = None if train.cpu_minutes is None else share * train.cpu_minutes
+        return dataclasses.replace(train, cpu_minutes=minutes, **changes)

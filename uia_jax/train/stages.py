@@ -35,7 +35,9 @@ def by_towers(workshop: Workshop, tuning: Tuning, params: Params) -> Retrieve:
         return workshop.retriever(tuning.model, devices.replicate(params), tuning.judging.retrieval)
 
     def retrieve(task: int, requests: np.ndarray) -> Sequence[np.ndarray]:
-        labels = [task if options.mine_with_label else NO_LABEL] * len(requests)
+        labels = [task if options.mine_with_label or "heads" in params else NO_LABEL] * len(
+            requests
+        )
         vectors = miner().encoder.requests([tokens[request] for request in requests], labels)
         return list(miner().catalogue.towers.index.search(vectors, options.depth)[1])
 
@@ -47,7 +49,10 @@ def triples(workshop: Workshop, tuning: Tuning, phase: int, start: Params) -> Tr
     if phase == 1:
         retrieve, key = by_bm25(workshop, mining), workshop.key(mining)
     else:
-        retrieve, key = by_towers(workshop, tuning, start), workshop.key(tuning)
+        retrieve, key = (
+            by_towers(workshop, tuning, start),
+            [workshop.key(tuning), devices.checksum(start)],
+        )
     for task in map(TASKS.index, tuning.judging.tasks):
         with workshop.workdir.shared(f"negatives/phase{phase}/{TASKS[task]}", key) as folder:
             mined = negatives.task_triples(workshop.dataset, mining, phase, task, retrieve, folder)

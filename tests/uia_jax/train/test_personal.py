@@ -34,6 +34,9 @@ def train(bert_folder, workdir, shuffled):
     settings = {
         "model.backbone": bert_folder,
         "serve": "model",
+        "recipe": "triples",
+        "engine": "jax",
+        "phases": 1,
         "train.max_steps": 60,
         "train.batch_size": 16,
         "train.learning_rate": 3e-3,

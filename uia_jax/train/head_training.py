@@ -1,0 +1,176 @@
+"""What the loop needs to train heads: on frozen vectors, or together with the towers.
+
+Axes: T tasks, B requests of a task, C candidate items, D width.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from rankcore.data.schema import TASKS
+from rankcore.runtime import devices
+from rankcore.runtime.devices import Params
+from rankcore.signals.blend import Ranking
+from rankcore.signals.dense import Dense
+from rankcore.text import packing
+from rankcore.train import loop, optimizer
+from uia_jax.evaluation import queries
+from uia_jax.model import heads
+from uia_jax.model.towers import NO_LABEL, Framer, Towers
+from uia_jax.train import stages
+from uia_jax.train.draws import Draw, Draws
+from uia_jax.train.settings import Fitting
+from uia_jax.train.workshop import Workshop
+
+GROUPS = optimizer.Groups(fresh="^heads/", undecayed="whitening")
+
+
+class Piece(NamedTuple):
+    inputs: Any  # What gives the vectors of the requests and then the items, [T * B + C, D].
+    noise: Any  # Shaped like those vectors.
+    targets: Any
+    offsets: Any
+
+
+def _piece(inputs: Any, draw: Draw, width: int, noise: float, *seed: int) -> list[Piece]:
+    shape = draw.requests.size + len(draw.items), width
+    even = (
+        np.random.default_rng([*seed, 1]).random(shape, np.float32) - 0.5
+    )  # Its variance is 1/12.
+    return [Piece(inputs, even * (noise * 12**0.5), draw.targets, draw.offsets)]
+
+
+def _loss(
+    towers: Towers, tasks: Sequence[int], params: Params, vectors: Any, piece: Piece
+) -> jax.Array:
+    names = [heads.name_of(params["heads"], task) for task in (*tasks, None)]
+    ends = len(piece.targets) // len(tasks) * np.arange(1, len(names))
+    parts = zip(names, jnp.split(vectors, ends), jnp.split(piece.noise, ends), strict=True)
+    *requests, items = (heads.apply(params["heads"], *part, towers.cosine) for part in parts)
+    logits = towers.scale * jnp.concatenate(requests) @ items.T + piece.offsets
+    return optax.softmax_cross_entropy(logits, piece.targets).mean()
+
+
+def _frozen_validator(workshop: Workshop, fitting: Fitting, start: str) -> loop.Validate | None:
+    """Encodes nothing."""
+    tuning, events = fitting.tuning, workshop.dataset.events
+    frozen, tasks = (
+        workshop.frozen(tuning.model, start),
+        queries.validation(workshop.dataset, tuning.judging),
+    )
+    cosine = Towers.of(tuning.model, workshop.workdir.backbone).cosine
+
+    def validate(params: Params) -> dict[str, float]:
+        index, scores = Dense(heads.Folded.of(params["heads"], None)(frozen.items, cosine)), {}
+        for each in tasks:
+            plain = frozen.requests(events.request[[group[0] for group in each.events]])
+            vectors = heads.Folded.of(params["heads"], each.task)(plain, cosine)
+            asked = [
+                tuning.judging.retrieval.confined(request)._replace(vector=vector)
+                for request, vector in zip(each.requests, vectors, strict=True)
+            ]
+            found = index.propose(asked, 10)
+            scores[TASKS[each.task]] = each.ndcg([Ranking(p.rows, p.scores) for p in found])
+        return scores
+
+    return validate if tasks else None
+
+
+def on_frozen_vectors(
+    workshop: Workshop, fitting: Fitting, start: str, initial: Params, draws: Draws, phase: int
+) -> loop.Objective:
+    """Trains the heads `initial` on the vectors of the towers named `start`."""
+    frozen = workshop.frozen(fitting.tuning.model, start)
+    towers = Towers.of(fitting.tuning.model, workshop.workdir.backbone)
+    frozen.requests(draws.entities)  # All at once, and not a few for each batch.
+    noise = fitting.heads.noise if heads.has_hidden(initial) else 0
+
+    def batch(step: int) -> list[Piece]:
+        draw = draws(step)
+        vectors = np.concatenate([frozen.requests(draw.requests.ravel()), frozen.items[draw.items]])
+        return _piece(vectors, draw, towers.width, noise, fitting.tuning.mining.seed, phase, step)
+
+    (sample,) = batch(0)
+    weights = sum(leaf.size for leaf in jax.tree.leaves(initial)) / (1 + len(draws.tasks))
+    return loop.Objective(
+        {"heads": initial},
+        lambda params, piece: _loss(towers, draws.tasks, params, piece.inputs, piece),
+        batch,
+        draws.steps_per_epoch,
+        2.0 * (len(sample.inputs) * weights + sample.targets.size * towers.width),
+        _frozen_validator(workshop, fitting, start),
+        groups=GROUPS,
+    )
+
+
+def with_towers(
+    workshop: Workshop, fitting: Fitting, start: str, draws: Draws, both: bool, phase: int
+) -> loop.Objective:
+    """Trains the weights named `start`: the heads, and both towers or only the requests'.
+
+    With the items' tower frozen, a step encodes only its requests, yet scores them against
+    thousands of items, and validation need not index anew. That is what a CPU can afford.
+    """
+    tuning, tokens, backbone = fitting.tuning, workshop.dataset.tokens, workshop.workdir.backbone
+    towers = Towers.of(tuning.model, backbone, workshop.execution.precision, tuning.train.remat)
+    stored, seed = workshop.weights(tuning.model, start), (tuning.mining.seed, phase)
+    initial = stored if both else {"heads": stored["heads"], "request": stored[towers.names[0]]}
+    frame, limit = (
+        Framer(backbone.tokenizer, False),
+        min(tuning.model.max_tokens, towers.spec.max_tokens),
+    )
+    items = None if both else workshop.frozen(tuning.model, start).items
+
+    def texts(entities: np.ndarray, task: int, step: int) -> list[packing.Text]:
+        keys = packing.text_keys(2 * entities.astype(np.int64) + (task == NO_LABEL), *seed, step)
+        return [
+            frame(tokens[e], task, limit, key)
+            for e, key in zip(entities, keys.tolist(), strict=True)
+        ]
+
+    def streams(draw: Draw, step: int) -> list[list[packing.Text]]:
+        requests = texts(draw.requests.ravel(), draws.tasks[0], step)
+        return towers.streams(requests, texts(draw.items, NO_LABEL, step)) if both else [requests]
+
+    samples = [streams(draws(step), step) for step in range(packing.SAMPLE_BATCHES)]
+    longest = tokens[int(tokens.lengths.argmax())]
+    width = max(len(frame(longest, task, limit).tokens) for task in (NO_LABEL, 0))
+    packer = packing.Packer.fit(samples, width, tuning.train.chunk_tokens)
+
+    def batch(step: int) -> list[Piece]:
+        draw = draws(step)
+        inputs = packer(streams(draw, step)), None if items is None else items[draw.items]
+        return _piece(
+            inputs,
+            draw,
+            towers.width,
+            fitting.heads.noise * heads.has_hidden(initial["heads"]),
+            *seed,
+            step,
+        )
+
+    def loss(params: Params, piece: Piece) -> jax.Array:
+        packed, item_vectors = piece.inputs
+        if both:
+            vectors = towers.vectors(params, packed, True, packer.chunk_rows)
+        else:
+            one = dataclasses.replace(towers, shared=True)
+            requests = one.vectors({"item": params["request"]}, packed, True, packer.chunk_rows)
+            vectors = jnp.concatenate([requests, item_vectors])
+        return _loss(towers, draws.tasks, params, vectors, piece)
+
+    validate, fixed = stages.validator(workshop, tuning), devices.replicate(stored)
+    return loop.Objective(
+        initial,
+        loss,
+        batch,
+        draws.steps_per_epoch,
+        packer.typical_tokens * towers.spec.flops_per_token,
+        None if validate is None else lambda params: validate(fixed | params),
+        groups=GROUPS,
+    )
