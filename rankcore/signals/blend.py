@@ -61,6 +61,28 @@ class Weights:
         return {"weights": dict(self.by_signal)}
 
 
+@dataclasses.dataclass(frozen=True)
+class Pinned:
+    """Puts the items that a search names by id or code above all that `rest` ranks."""
+
+    rest: Blend
+    named: tuple[int, ...]  # Best first.
+
+    def shares(self, candidates: Candidates) -> dict[str, np.ndarray]:
+        scores = self.rest.score(candidates)
+        lift = np.zeros_like(scores)
+        for above, row in enumerate(reversed(self.named), 1):
+            at = candidates.rows == row
+            lift[at] = scores.max(initial=0) + above - scores[at]
+        return self.rest.shares(candidates) | {"named": lift}
+
+    def score(self, candidates: Candidates) -> np.ndarray:
+        return np.sum(list(self.shares(candidates).values()), axis=0)
+
+    def stored(self) -> dict[str, Any]:
+        return self.rest.stored()
+
+
 def alone(name: str) -> Weights:
     return Weights({name: 1})
 

@@ -108,6 +108,11 @@ class Bm25:
         parts = (self._box.parts if forgiven else self._as_written)(request.text)
         rows, scores, score = best_sums(request, parts, self.size, depth)
         best = scores.max(initial=1e-9)
+        own = np.intersect1d(request.barred, request.items) if len(request.barred) else NO_ROWS
+        if request.allowed is not None or len(own) < len(request.barred):
+            # A filter must not change the scores of the items that pass it.
+            unfiltered = request._replace(allowed=None, barred=own)
+            best = best_sums(unfiltered, parts, self.size, 1).scores.max(initial=1e-9)
         return Proposal(rows, scores / best, lambda wanted: score(wanted) / best)
 
     def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:

@@ -79,6 +79,7 @@ def section(
 
 def _parts(served: Blend) -> dict[str, Blend]:
     """What is left of a blend without popularity, and without all but the towers."""
+    served = served.rest if isinstance(served, blend.Pinned) else served
     weights = served.by_signal if isinstance(served, Weights) else {}
     rest = {name: weight for name, weight in weights.items() if name != "popularity"}
     without = Weights(rest) if rest else TOWERS_ALONE
@@ -114,7 +115,7 @@ def protocol(dataset: Dataset, judging: Judging) -> dict[str, str]:
     query = "request of one user at one time" if judging.evaluation.per_user else "request"
     return {
         "Data": f"{dataset.item_count:,} items. Pairs before capping: {', '.join(counts)}.",
-        "Left out": left_out or "nothing",
+        "Rows left out or mended": left_out or "none",
         "Split": dataset.split_by,
         "Queries": f"Each distinct {query} in a split; its items there are the relevant ones.",
         "Pool": "The whole catalogue, searched exactly.",

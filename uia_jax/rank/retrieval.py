@@ -8,7 +8,7 @@ import numpy as np
 
 from rankcore.config import Execution
 from rankcore.config.lexical import Keywords
-from rankcore.data.schema import Items
+from rankcore.data.schema import SEARCH, Items
 from rankcore.runtime import devices, hosts, progress
 from rankcore.signals import Signal, blend
 from rankcore.signals.blend import Blend, Candidates, Ranking
@@ -92,7 +92,13 @@ class Retriever:
             yield from self._candidates(asked[block], depth, towers_only)
 
     def blend_for(self, request: Request) -> Blend:
-        return self.blends.get((request.task, self._is_personal(request)), TOWERS_ALONE)
+        chosen = self.blends.get((request.task, self._is_personal(request)))
+        if chosen is None:
+            return TOWERS_ALONE
+        keywords = self.catalogue.signals[Bm25.name]
+        assert isinstance(keywords, Bm25)
+        named = keywords.named(request.text).tolist() if request.task == SEARCH else []
+        return blend.Pinned(chosen, tuple(named)) if named else chosen
 
     def rank(self, asked: Sequence[Request], k: int) -> list[Ranking]:
         blends = [self.blend_for(request) for request in asked]

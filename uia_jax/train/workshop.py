@@ -75,9 +75,7 @@ class Workshop:
         if self.cache.bm25 is None:
             progress.say(f"Building BM25 over {self.dataset.item_count:,} items.")
             items = self.dataset.items
-            self.cache.bm25 = Bm25.build(
-                items.texts.to_pylist(), self.keywords, items.ids.to_pylist()
-            )
+            self.cache.bm25 = Bm25.build(items.texts, self.keywords, items.ids)
         return self.cache.bm25
 
     def weights(self, model: UiaModel, name: str) -> Params:

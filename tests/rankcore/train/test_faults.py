@@ -27,7 +27,7 @@ sys.addaudithook(hook)
 def at_step(step, action):
     return f"""
 import itertools, os, resource
-from rankcore import steps
+from rankcore.train import steps
 def call(self, *arguments, calls=itertools.count(1), real=steps.Stepper.__call__):
     if next(calls) == {step}:
         {action}
