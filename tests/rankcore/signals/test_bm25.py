@@ -86,7 +86,7 @@ def test_proposals_are_the_best_permitted_matches(query, depth):
     best = np.argsort(-expected, kind="stable")[: min(depth, np.count_nonzero(expected))]
     (proposal,) = index.propose([request], depth)
     assert proposal.rows.tolist() == best.tolist()
-    shares = expected / (expected.max() or 1)
+    shares = expected / scores.max(initial=1e-9)  # Of the best without the filter.
     np.testing.assert_allclose(proposal.scores, shares[best], rtol=1e-6)
     np.testing.assert_allclose(proposal.score(everything), shares, rtol=1e-6)
 
