@@ -9,6 +9,8 @@ from tests import helpers
 
 DEMO = helpers.ROOT / "rankcore/data/demo_shop"
 WIDTH = 16
+BERT_SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+SIZES = {"hidden_size": WIDTH, "num_attention_heads": 2, "intermediate_size": 24}
 
 
 def _save(folder, model_class, config, tokenizer):
@@ -27,16 +29,20 @@ def _save(folder, model_class, config, tokenizer):
     tokenizer.save_pretrained(folder)
 
 
-def bert(folder):
-    import transformers
-
+def _word_pieces(*special):
     words = sorted(
         {w for text in demo.texts().values() for w in text.lower().split() if w.isalpha()}
     )
     letters = list(string.ascii_lowercase + string.digits + string.punctuation)
-    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
+    pieces = [*special, *letters, *(f"##{c}" for c in letters)]
     pieces += ["is", "relevant", "similar", "complementary", *words]
-    vocabulary = {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
+    return {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
+
+
+def bert(folder):
+    import transformers
+
+    vocabulary = _word_pieces(*BERT_SPECIAL)
     config = transformers.BertConfig(
         vocab_size=len(vocabulary),
         hidden_size=WIDTH,
@@ -96,6 +102,63 @@ def roberta(folder):
         type_vocab_size=1,
     )
     _save(folder, transformers.RobertaModel, config, tokenizer)
+
+
+def xlm_roberta(folder):
+    import transformers
+
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *_word_pieces(), "<mask>"]
+    tokenizer = transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    config = transformers.XLMRobertaConfig(
+        vocab_size=len(tokenizer),
+        num_hidden_layers=1,
+        max_position_embeddings=130,
+        type_vocab_size=1,
+        **SIZES,
+    )
+    _save(folder, transformers.XLMRobertaModel, config, tokenizer)
+
+
+def distilbert(folder):
+    import transformers
+
+    tokenizer = transformers.DistilBertTokenizer(vocab=_word_pieces(*BERT_SPECIAL))
+    config = transformers.DistilBertConfig(
+        vocab_size=len(tokenizer),
+        dim=WIDTH,
+        n_layers=1,
+        n_heads=2,
+        hidden_dim=24,
+        max_position_embeddings=128,
+    )
+    _save(folder, transformers.DistilBertForMaskedLM, config, tokenizer)
+
+
+def mpnet(folder):
+    import transformers
+
+    vocabulary = _word_pieces("<s>", "<pad>", "</s>", "[UNK]", "<mask>")
+    config = transformers.MPNetConfig(
+        vocab_size=len(vocabulary), num_hidden_layers=2, max_position_embeddings=130, **SIZES
+    )
+    _save(folder, transformers.MPNetModel, config, transformers.MPNetTokenizer(vocab=vocabulary))
+
+
+def modernbert(folder):
+    """A global layer, and then a local one."""
+    import transformers
+
+    tokenizer = _byte_tokenizer()
+    ids = {"bos": 0, "cls": 0, "pad": 1, "eos": 2, "sep": 2}
+    config = transformers.ModernBertConfig(
+        vocab_size=len(tokenizer),
+        num_hidden_layers=2,
+        max_position_embeddings=128,
+        local_attention=8,
+        **{f"{name}_token_id": number for name, number in ids.items()},
+        **SIZES,
+    )
+    _save(folder, transformers.ModernBertForMaskedLM, config, tokenizer)
 
 
 def shop(folder):

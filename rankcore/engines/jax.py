@@ -42,7 +42,7 @@ class JaxEngine:
         self._chunk_tokens = devices.inference_tokens(chunk_tokens)
 
     def encode(self, texts: Sequence[packing.Text]) -> np.ndarray:
-        width = self._spec.layer.width
+        width = self._spec.width
         vectors = np.empty((len(texts), width), np.float32)
 
         def collect(result: Any, places: dict[int, int]) -> None:

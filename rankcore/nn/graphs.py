@@ -4,7 +4,6 @@ A value is its name in the graph. Axes: B texts, L their length, T = B x L token
 H heads, F features of a head. States are [T, D].
 """
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -20,6 +19,7 @@ TOKENS, TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
 OPSET, IR_VERSION, CONTRIB = 20, 9, "com.microsoft"
 LEVELS, MIDDLE = 127, np.uint8(128)
 HIDDEN = np.float32(-1e30)  # Added to the logit of a key that must not be seen.
+FLOAT32, INT64 = 1, 7  # Among ONNX's codes for types.
 INLINE_BYTES = 1024  # Shapes and axes must be in the graph itself.
 
 
@@ -82,11 +82,18 @@ class Graph:
         return self("LayerNormalization", x, norm["scale"], *bias, epsilon=epsilon)
 
     def activate(self, x: Value, name: str) -> Value:
-        if name in ("relu", "tanh", "sigmoid"):
+        if name in ("relu", "tanh"):
             return self(name.title(), x)
         if name == "identity":
             return x
         return self("Gelu", x, approximate="none" if name == "gelu" else "tanh")
+
+    def unit(self, x_BxD: Value) -> Value:
+        return self("Div", x_BxD, self("Max", self("ReduceL2", x_BxD, [1]), 1e-12))
+
+    def hide(self, mask: Value) -> Value:
+        """From ones and zeros to what is added to logits: nothing, or HIDDEN."""
+        return self("Mul", self("Sub", 1.0, mask), HIDDEN)
 
     def model(self, outputs: dict[str, tuple[Value, Sequence[str | int]]], whole: bool) -> bytes:
         """With float32 outputs of these shapes. Unless `whole`, it lacks the `large` constants."""
@@ -133,12 +140,15 @@ class TextGraph(Graph):
         self.types_BxL = self.input(TYPES, np.int64, ["texts", "length"])
         self._sizes = self("Shape", self.tokens_BxL)
         self.positions_L = self("Range", 0, self("Gather", self._sizes, 1), 1)
-        self.mask_BxL = self._padding_Bx1x1xL = None
+        self._padded, self._padding_Bx1x1xL = padded, None
         if padded:
-            mask = self.input(MASK, np.int64, ["texts", "length"])
-            self.mask_BxL = self("CastLike", mask, 0.0)
-            padding = self("Mul", self("Sub", 1.0, self.mask_BxL), HIDDEN)
-            self._padding_Bx1x1xL = self("Unsqueeze", padding, [1, 2])
+            self._padding_Bx1x1xL = self("Unsqueeze", self.hide(self.mask()), [1, 2])
+
+    def mask(self) -> Value:
+        """[B, L]: one for a text's tokens, zero for padding."""
+        if self._padded:
+            return self("Cast", self.input(MASK, np.int64, ["texts", "length"]), to=FLOAT32)
+        return self("Expand", 1.0, self._sizes)
 
     def by_text(self, x_TxD: Value, *features: int) -> Value:
         """[B, L, *features]."""
@@ -167,29 +177,29 @@ class TextGraph(Graph):
         return self("Reshape", self("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, layer.width])
 
 
-@dataclasses.dataclass(frozen=True)
-class EncoderLayer:
+def encoder_layer(
+    graph: TextGraph,
+    spec: LayerSpec,
+    params: Params,
+    x: Value,
+    bias: Value | None,
+    firsts_only: bool,
+) -> Value:
     """`layers.EncoderLayer` without dropout."""
-
-    graph: TextGraph
-    spec: LayerSpec
-
-    def __call__(self, x: Value, params: Params, bias: Value | None, firsts_only: bool) -> Value:
-        graph, spec = self.graph, self.spec
-        attention, network = params["attention"], params["feed_forward"]
-        value, out, scale = attention["value"], attention["out"], spec.head_width**-0.5
-        # Weights sum to one, so the keys' bias changes nothing and the values' can be added later.
-        mixed = graph.attend(
-            spec,
-            graph.linear(x, {name: p * scale for name, p in attention["query"].items()}),
-            graph.product(x, attention["key"]["kernel"]),
-            graph.product(x, value["kernel"]),
-            bias,
-        )
-        if firsts_only:
-            x, mixed = graph.firsts(x), graph.firsts(mixed)
-        update = graph.linear(mixed, out | {"bias": out["bias"] + value["bias"] @ out["kernel"]})
-        x = graph.norm(graph("Add", update, x), attention["norm"], spec.epsilon)
-        hidden = graph.activate(graph.linear(x, network["up"]), spec.activation)
-        update = graph.linear(hidden, network["down"])
-        return graph.norm(graph("Add", update, x), network["norm"], spec.epsilon)
+    attention, network = params["attention"], params["feed_forward"]
+    value, out, scale = attention["value"], attention["out"], spec.head_width**-0.5
+    # Weights sum to one, so the keys' bias changes nothing and the values' can be added later.
+    mixed = graph.attend(
+        spec,
+        graph.linear(x, {name: p * scale for name, p in attention["query"].items()}),
+        graph.product(x, attention["key"]["kernel"]),
+        graph.product(x, value["kernel"]),
+        bias,
+    )
+    if firsts_only:
+        x, mixed = graph.firsts(x), graph.firsts(mixed)
+    update = graph.linear(mixed, out | {"bias": out["bias"] + value["bias"] @ out["kernel"]})
+    x = graph.norm(graph("Add", update, x), attention["norm"], spec.epsilon)
+    hidden = graph.activate(graph.linear(x, network["up"]), spec.activation)
+    update = graph.linear(hidden, network["down"])
+    return graph.norm(graph("Add", update, x), network["norm"], spec.epsilon)

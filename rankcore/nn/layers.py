@@ -25,7 +25,10 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "identity": lambda x: x,
 }
+Drop = Callable[[jax.Array], jax.Array]
 INIT = nn.initializers.normal(0.02)
 
 
@@ -40,6 +43,7 @@ class LayerSpec:
     attention_dropout: float = 0.0
     key_bias: bool = True
     dtype: str = "float32"  # Of the computation; parameters are always float32.
+    drops_attention_output: bool = True
 
     @property
     def head_width(self) -> int:
@@ -53,8 +57,10 @@ class LayerSpec:
     def dense(self, features: int, name: str, bias: bool = True) -> nn.Dense:
         return nn.Dense(features, use_bias=bias, dtype=self.dtype, kernel_init=INIT, name=name)
 
-    def norm(self, name: str) -> nn.LayerNorm:
-        return nn.LayerNorm(self.epsilon, dtype=self.dtype, use_fast_variance=False, name=name)
+    def norm(self, name: str, bias: bool = True) -> nn.LayerNorm:
+        return nn.LayerNorm(
+            self.epsilon, dtype=self.dtype, use_bias=bias, use_fast_variance=False, name=name
+        )
 
     def table(self, rows: int, name: str) -> nn.Embed:
         # No dtype: that would cast the whole table to look up a few rows.
@@ -80,17 +86,38 @@ def segment_mask(query_segments_RxQ: jax.Array, key_segments_RxK: jax.Array) -> 
     return query_segments_RxQ[:, :, None] == key_segments_RxK[:, None, :]
 
 
+def split_heads(x_RxQxD: jax.Array, heads: int) -> jax.Array:
+    return x_RxQxD.reshape(*x_RxQxD.shape[:2], heads, -1).swapaxes(1, 2)
+
+
+def join_heads(x_RxHxQxF: jax.Array) -> jax.Array:
+    return jax.lax.collapse(x_RxHxQxF.swapaxes(1, 2), 2)
+
+
+def attention_dropout(module: nn.Module, spec: LayerSpec, noise: Noise | None) -> Drop | None:
+    """What drops the attention weights of `module`, if any are dropped."""
+    if noise is None or spec.attention_dropout == 0:
+        return None
+    heads = jnp.arange(spec.heads)[:, None]
+    rows = dropout.combine(dropout.site_keys(module, noise.queries)[:, None], heads)[..., None]
+    columns = noise.keys[:, None, None]
+    return lambda weights: dropout.drop(weights, spec.attention_dropout, rows, columns)
+
+
 def attend(
     queries_RxHxQxF: jax.Array,
     memory: Memory,
     mask_RxQxK: jax.Array,
-    drop: Callable[[jax.Array], jax.Array] = lambda weights: weights,
+    drop: Drop | None = None,
+    bias_RxHxQxK: jax.Array | None = None,
 ) -> jax.Array:
     """Scaled dot-product attention. A query with nothing to see gets the mean value."""
     scaled = queries_RxHxQxF * queries_RxHxQxF.shape[-1] ** -0.5
     logits = jnp.einsum("rhqf,rhkf->rhqk", scaled, memory.keys, preferred_element_type=jnp.float32)
+    logits = logits if bias_RxHxQxK is None else logits + bias_RxHxQxK
     weights = jax.nn.softmax(jnp.where(mask_RxQxK[:, None], logits, -1e30))
-    return jnp.einsum("rhqk,rhkf->rhqf", drop(weights).astype(scaled.dtype), memory.values)
+    weights = drop(weights) if drop else weights
+    return jnp.einsum("rhqk,rhkf->rhqf", weights.astype(scaled.dtype), memory.values)
 
 
 class Attention(nn.Module):
@@ -105,27 +132,24 @@ class Attention(nn.Module):
         self.value = spec.dense(spec.width, "value")
         self.out = spec.dense(spec.width, "out")
         self.norm = spec.norm("norm")
-        self.dropout = dropout.Dropout(spec.dropout)
+        self.dropout = dropout.Dropout(spec.dropout if spec.drops_attention_output else 0)
 
     def _heads(self, x_RxQxD: jax.Array) -> jax.Array:
-        return x_RxQxD.reshape(*x_RxQxD.shape[:2], self.spec.heads, -1).swapaxes(1, 2)
+        return split_heads(x_RxQxD, self.spec.heads)
 
     def remember(self, keys_RxKxD: jax.Array, values_RxKxD: jax.Array) -> Memory:
         return Memory(self._heads(self.key(keys_RxKxD)), self._heads(self.value(values_RxKxD)))
 
     def __call__(
-        self, x_RxQxD: jax.Array, memory: Memory, mask_RxQxK: jax.Array, noise: Noise | None = None
+        self,
+        x_RxQxD: jax.Array,
+        memory: Memory,
+        mask_RxQxK: jax.Array,
+        noise: Noise | None = None,
+        bias_RxHxQxK: jax.Array | None = None,
     ) -> jax.Array:
-        def drop(weights: jax.Array) -> jax.Array:
-            if noise is None or self.spec.attention_dropout == 0:
-                return weights
-            heads = jnp.arange(self.spec.heads)[:, None]
-            rows = dropout.combine(dropout.site_keys(self, noise.queries)[:, None], heads)
-            columns = noise.keys[:, None, None]
-            return dropout.drop(weights, self.spec.attention_dropout, rows[..., None], columns)
-
-        mixed = attend(self._heads(self.query(x_RxQxD)), memory, mask_RxQxK, drop)
-        update = self.out(mixed.swapaxes(1, 2).reshape(x_RxQxD.shape))
+        queries, drop = self._heads(self.query(x_RxQxD)), attention_dropout(self, self.spec, noise)
+        update = self.out(join_heads(attend(queries, memory, mask_RxQxK, drop, bias_RxHxQxK)))
         return self.norm(x_RxQxD + self.dropout(update, noise.queries if noise else None))
 
 
@@ -154,7 +178,9 @@ class EncoderLayer(nn.Module):
         context_RxKxD: jax.Array,
         mask_RxQxK: jax.Array,
         noise: Noise | None = None,
+        bias_RxHxQxK: jax.Array | None = None,
     ) -> jax.Array:
         attention = Attention(self.spec, name="attention")
-        x = attention(x_RxQxD, attention.remember(context_RxKxD, context_RxKxD), mask_RxQxK, noise)
+        memory = attention.remember(context_RxKxD, context_RxKxD)
+        x = attention(x_RxQxD, memory, mask_RxQxK, noise, bias_RxHxQxK)
         return FeedForward(self.spec, name="feed_forward")(x, noise.queries if noise else None)

@@ -38,6 +38,15 @@ def embedding(theirs: str, ours: str) -> Name:
     return Name(f"{theirs}.weight", f"{ours}/embedding")
 
 
+def parts(names: Mapping[str, str], theirs: str, ours: str) -> NameTable:
+    """From our names of a module's linear maps and norms to theirs."""
+    return [
+        name
+        for our, their in names.items()
+        for name in (norm if our.endswith("norm") else linear)(f"{theirs}.{their}", f"{ours}/{our}")
+    ]
+
+
 def nested(table: NameTable, theirs: str, ours: str) -> NameTable:
     return [Name(theirs + name.theirs, ours + name.ours, name.transposed) for name in table]
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import posixpath
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -11,40 +12,61 @@ import numpy as np
 
 from rankcore.errors import UserError
 from rankcore.io import files, tensor_files
-from rankcore.text import tokens
+from rankcore.text import sentence_folders, tokens
 
-SMALL_FILES = ["*.json", "vocab.txt", "merges.txt", "*.model"]
+SMALL_FILES = ["*.json", "*vocab.txt", "*merges.txt", "*.model"]
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
-POOLINGS = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tokens"}
+ACTIVATION_KEYS = ("hidden_activation", "activation_function", "hidden_act", "activation")
+UNLIMITED = 10**9  # A tokenizer without a limit reports a larger one.
 
 
 @dataclasses.dataclass(frozen=True)
 class Backbone:
-    """All but the weights."""
+    """All but the weights. The defaults are those of workdirs that do not store the field."""
 
     config: dict[str, Any]
     tokenizer_files: dict[str, str]
-    pooling: str | None  # A sentence-transformers model's own.
+    pooling: str | None  # This and the next four are a sentence-transformers model's own.
     normalizes: bool
+    similarity: str | None = None
+    max_tokens: int | None = None
+    dense: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # Fields of `Dense`.
+    conventions: tokens.Conventions = dataclasses.field(default_factory=tokens.Conventions)
 
     @functools.cached_property
     def tokenizer(self) -> tokens.Tokenizer:
-        return tokens.Tokenizer(self.tokenizer_files["tokenizer.json"])
+        definition = self.tokenizer_files["tokenizer.json"]
+        return tokens.Tokenizer(definition, self.conventions, self.config.get("vocab_size"))
 
     def write_for_transformers(self, folder: files.Path) -> None:
         files.write_json(folder / "config.json", self.config)
         for name, text in self.tokenizer_files.items():
+            if name == "tokenizer_config.json":
+                splits = {"split_special_tokens": not self.conventions.reads_special_tokens}
+                text = json.dumps(json.loads(text) | splits, indent=2)
             files.write_text(folder / name, text)
 
 
-def _folder(name: str, patterns: Sequence[str]) -> files.Path:
-    """The model's folder; from the hub, with the files that match `patterns`."""
+def _folder(name: str, patterns: Sequence[str] = ()) -> files.Path:
+    """The model's folder; from the hub, with its small files and those that match `patterns`."""
     if files.is_local(name) and files.resolve(name).is_dir():
         return files.resolve(name)
     import huggingface_hub
+    from tqdm import tqdm
+
+    class BytesOnly(tqdm):
+        """Shows a long download, and nothing when the files are already here."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            options |= {"disable": options.get("unit") != "B" or None, "delay": 1, "leave": False}
+            super().__init__(*args, **options)
 
     try:
-        return files.Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))
+        return files.Path(
+            huggingface_hub.snapshot_download(
+                name, allow_patterns=[*SMALL_FILES, *patterns], tqdm_class=BytesOnly
+            )
+        )
     except Exception as error:  # The hub client and its HTTP library share no base class.
         raise UserError(
             f"The backbone {name!r} is not a folder and could not be downloaded "
@@ -54,11 +76,10 @@ def _folder(name: str, patterns: Sequence[str]) -> files.Path:
 
 
 def check_architecture(config: Mapping[str, Any], name: str, supported: Collection[str]) -> None:
-    activation = config.get("hidden_act") or config.get("activation_function", "gelu")
+    activation = next((config[key] for key in ACTIVATION_KEYS if config.get(key)), "gelu")
     for feature, value, known in [
         ("architecture", config.get("model_type"), supported),
         ("activation", activation, ACTIVATIONS),
-        ("position encoding", config.get("position_embedding_type", "absolute"), ["absolute"]),
     ]:
         if value not in known:
             raise UserError(
@@ -67,28 +88,32 @@ def check_architecture(config: Mapping[str, Any], name: str, supported: Collecti
             )
 
 
-def _sentence_head(folder: files.Path, name: str) -> tuple[str | None, bool]:
-    """The pooling and normalisation that a sentence-transformers folder declares."""
-    if not (folder / "modules.json").exists():
-        return None, False
-    modules = {
-        m["type"].split(".")[-1]: m["path"] for m in files.read_json(folder / "modules.json")
-    }
-    if extra := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
-        raise UserError(f"{name} has the unsupported module {', '.join(sorted(extra))}.")
-    pooling = None
-    if "Pooling" in modules:
-        options = files.read_json(folder / modules["Pooling"] / "config.json")
-        switched_on = "+".join(
-            k for k, on in options.items() if k.startswith("pooling_mode_") and on
+def _conventions(
+    tokenizer: Any, sentence: sentence_folders.Sentence, name: str
+) -> tokens.Conventions:
+    """Of a tokenizer of transformers."""
+    ends, pair = tokenizer("")["input_ids"], tokenizer("a", "a")
+    word = tokenizer("a", add_special_tokens=False)["input_ids"]
+    separators = len(pair["input_ids"]) - 2 * len(word) - 2
+    usual = [*ends[:1], *word, *ends[1:] * separators, *word, *ends[1:]]
+    if len(ends) != 2 or pair["input_ids"] != usual:
+        raise UserError(
+            f"{name} has an unsupported tokenizer, which does not put a start and an end token "
+            "around a text. Choose another --config.model.backbone."
         )
-        pooling = options.get("pooling_mode") or switched_on
-        pooling = {switch: mode for mode, switch in POOLINGS.items()}.get(pooling, pooling)
-    return pooling, "Normalize" in modules
+    return tokens.Conventions(
+        separators,
+        pair.get("token_type_ids", [0])[-1],
+        sentence.lowercases,
+        sentence.pooling is not None and not tokenizer.split_special_tokens,
+        *sentence.prompts,
+    )
 
 
 def fetch(name: str, supported: Collection[str]) -> Backbone:
-    folder = _folder(name, SMALL_FILES)
+    root = _folder(name)
+    sentence = sentence_folders.read(root, name)
+    folder = root / sentence_folders.modules(root)[0][1]
     if not (folder / "config.json").exists():
         raise UserError(f"The backbone {name} has no config.json. Pass a Hugging Face model.")
     check_architecture(files.read_json(folder / "config.json"), name, supported)
@@ -98,20 +123,48 @@ def fetch(name: str, supported: Collection[str]) -> Backbone:
 
     config = json.loads(transformers.AutoConfig.from_pretrained(str(folder)).to_json_string(False))
     config.pop("_name_or_path", None)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(str(folder))
     with tempfile.TemporaryDirectory() as scratch:
-        transformers.AutoTokenizer.from_pretrained(str(folder)).save_pretrained(scratch)
+        tokenizer.save_pretrained(scratch)
         saved = {
             path.name: path.read_bytes().decode() for path in files.Path(scratch).glob("*.json")
         }
-    return Backbone(config, saved, *_sentence_head(folder, name))
+    limited = sentence.pooling and tokenizer.model_max_length < UNLIMITED
+    backbone = Backbone(
+        config,
+        saved,
+        sentence.pooling,
+        sentence.normalizes,
+        sentence.similarity,
+        sentence.max_tokens or (tokenizer.model_max_length if limited else None),
+        [dataclasses.asdict(layer) for layer in sentence.dense],
+        _conventions(tokenizer, sentence, name),
+    )
+    backbone.tokenizer.check_vocabulary()
+    for prompt in sentence.prompts:
+        backbone.tokenizer.prompt(prompt)
+    return backbone
+
+
+def _weighted_modules(name: str) -> list[files.Path]:
+    """The folders of the transformer and of each Dense module, with their weights in them."""
+    root = _folder(name)
+    paths = [p for kind, p in sentence_folders.modules(root) if kind in ("Transformer", "Dense")]
+    for path in paths:
+        for pattern in ("model*.safetensors", "pytorch_model*.bin"):
+            root = _folder(name, [posixpath.join(path, pattern)])
+            if any((root / path).glob(pattern)):
+                break
+    return [root / path for path in paths]
 
 
 def weights_folder(name: str) -> files.Path:
-    folder = _folder(name, [*SMALL_FILES, "model*.safetensors"])
-    if not any(folder.glob("model*.safetensors")):
-        folder = _folder(name, [*SMALL_FILES, "pytorch_model*.bin"])
-    return folder
+    return _weighted_modules(name)[0]
 
 
 def weights(name: str) -> dict[str, np.ndarray]:
-    return tensor_files.read_folder(weights_folder(name))
+    """Those of the n-th Dense module begin with `dense_n.`."""
+    transformer, *dense = map(tensor_files.read_folder, _weighted_modules(name))
+    return transformer | {
+        f"dense_{n}.{key}": tensor for n, layer in enumerate(dense) for key, tensor in layer.items()
+    }

@@ -1,40 +1,113 @@
 """Text to token ids, once, without special tokens. Models frame the ids when they pack them."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import tokenizers
+from tokenizers import normalizers
 
 from rankcore.data.ragged import Ragged
+from rankcore.errors import UserError
 from rankcore.runtime import progress
 
 BLOCK = 16384
 CHARACTERS_PER_TOKEN = 64  # More than real text has, so cutting there loses no kept token.
+PROBES = ("Red shoes", "10% off", "(café)", "雨傘 ☂", "")
+
+Prompt = Callable[[np.ndarray], np.ndarray]  # A text's tokens to those of the prompted text.
+
+
+@dataclasses.dataclass(frozen=True)
+class Conventions:
+    """How a model's inputs are made. The defaults are those of workdirs that store none."""
+
+    separators: int = 1  # End tokens between the two texts of a pair.
+    second_type: int = 1  # The token type of a pair's second text.
+    lowercases: bool = False
+    reads_special_tokens: bool = False  # Otherwise "[SEP]" or "</s>" in a user's text is text.
+    request_prompt: str = ""
+    item_prompt: str = ""
 
 
 class Tokenizer:
-    def __init__(self, definition: str) -> None:
-        self._backend = tokenizers.Tokenizer.from_str(definition)
-        self._backend.no_padding()
-        self._backend.no_truncation()
-        # "[SEP]" or "</s>" in a user's text is text.
-        self._backend.encode_special_tokens = True
-        self.start, self.end = self._backend.encode("").ids
+    def __init__(
+        self, definition: str, conventions: Conventions | None = None, rows: int | None = None
+    ) -> None:
+        """`rows` are those of the model's embedding table."""
+        self.conventions, self._rows = conventions or Conventions(), rows
+        self._backend = backend = tokenizers.Tokenizer.from_str(definition)
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = not self.conventions.reads_special_tokens
+        if self.conventions.lowercases:
+            own = [] if backend.normalizer is None else [backend.normalizer]
+            backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
+        self.start, self.end = backend.encode("").ids
+
+    def _ids(self, text: str) -> list[int]:
+        return self._backend.encode(text, add_special_tokens=False).ids
+
+    def _check(self, largest: int) -> None:
+        if self._rows and largest >= self._rows:
+            raise UserError(
+                f"The backbone's tokenizer has {self._backend.get_vocab_size():,} tokens, but its "
+                f"embedding table only {self._rows:,} rows, and none for "
+                f"{self._backend.id_to_token(largest)!r}. Call `resize_token_embeddings` on the "
+                "model and save it again."
+            )
+
+    def check_vocabulary(self) -> None:
+        """Refuses a token that some text would give and the model does not have."""
+        added, reads = (
+            self._backend.get_added_tokens_decoder(),
+            self.conventions.reads_special_tokens,
+        )
+        reachable = [number for number, token in added.items() if reads or not token.special]
+        learnt = self._backend.get_vocab_size(with_added_tokens=False)
+        self._check(max(learnt - 1, self.start, self.end, *reachable))
 
     def __call__(self, texts: Sequence[str] | pa.Array, limit: int) -> Ragged:
         """The first `limit` tokens of each text."""
+        characters = limit * CHARACTERS_PER_TOKEN
         if len(texts) == 1 and not isinstance(texts, pa.Array):  # A query wakes no threads.
-            cut_text = texts[0][: limit * CHARACTERS_PER_TOKEN]
-            ids = self._backend.encode(cut_text, add_special_tokens=False).ids[:limit]
+            ids = self._ids(texts[0][:characters])[:limit]
+            self._check(max(ids, default=0))
             return Ragged(np.array(ids, np.int32), np.array([0, len(ids)]))
         parts = [Ragged.of([])]
         for block in progress.blocks(len(texts), BLOCK, "Tokenizing"):
             batch = texts[block].to_pylist() if isinstance(texts, pa.Array) else texts[block]
-            cut = [text[: limit * CHARACTERS_PER_TOKEN] for text in batch]
+            cut = [text[:characters] for text in batch]
             encoded = self._backend.encode_batch_fast(cut, add_special_tokens=False)
             parts.append(Ragged.of([encoding.ids[:limit] for encoding in encoded]))
+            self._check(int(parts[-1].values.max(initial=0)))
         return Ragged.joined(parts)
+
+    def prompt(self, prompt: str) -> Prompt:
+        """Texts are tokenized once, though an item may be a request too, with another prompt."""
+        if not prompt:
+            return lambda tokens: tokens
+        head = np.array(self._ids(prompt), np.int32)
+
+        def prepend(tokens: np.ndarray) -> np.ndarray:
+            return np.concatenate([head, tokens])
+
+        def respell(tokens: np.ndarray) -> np.ndarray:
+            """Byte-level tokens lose nothing, and a prompt's last space joins the first word."""
+            text = self._backend.decode(tokens.tolist(), skip_special_tokens=False)
+            return np.array(self._ids(prompt + text), np.int32)
+
+        probes = [
+            (np.array(self._ids(text), np.int32), self._ids(prompt + text)) for text in PROBES
+        ]
+        for way in (prepend, respell):
+            if all(way(tokens).tolist() == expected for tokens, expected in probes):
+                return way
+        raise UserError(
+            f"The backbone has the unsupported prompt {prompt!r}: its tokenizer merges it with the "
+            "text. End the prompt with a space."
+        )
 
     def starting_with(self, prefix: str) -> np.ndarray:
         """The ids of the tokens that begin so."""

@@ -1,6 +1,5 @@
 """Towers with their weights: texts or token ids in, vectors out."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from rankcore.config import Execution
 from rankcore.data.ragged import Ragged
 from rankcore.errors import RunError
 from rankcore.runtime import devices, progress
+from rankcore.text import packing
 from rankcore.text.backbone import Backbone
 from uia_jax.config import UiaModel
 from uia_jax.model.towers import NO_LABEL, Framer, Towers
@@ -41,8 +41,7 @@ class Encoder:
         """Settles `auto` for indexing these items, or the first `count`, and returns `engine`."""
         rows = range(len(tokens))[:count]
         if self._execution.engine == "auto" and self.engine == "onnx":
-            limit = min(self.model.max_item_tokens, self.towers.spec.max_tokens)
-            sample = [self._frame(tokens[row], NO_LABEL, limit) for row in engines.sample(rows)]
+            sample = [self._item(tokens[row]) for row in engines.sample(rows)]
             exact = self._engines["item"]
             if sample:
                 self._use("onnx_int8")
@@ -50,11 +49,12 @@ class Encoder:
                     self._use("onnx")
         return self.engine
 
-    def _encode(
-        self, tower: str, tokens: Iterable[np.ndarray], tasks: Iterable[int], limit: int
-    ) -> np.ndarray:
-        limit = min(limit, self.towers.spec.max_tokens)
-        texts = [self._frame(ids, task, limit) for ids, task in zip(tokens, tasks, strict=False)]
+    def _item(self, tokens: np.ndarray) -> packing.Text:
+        return self._frame(
+            tokens, NO_LABEL, min(self.model.max_item_tokens, self.towers.spec.max_tokens)
+        )
+
+    def _encode(self, tower: str, texts: Sequence[packing.Text]) -> np.ndarray:
         vectors = self._engines[tower].encode(texts)
         if not np.isfinite(vectors).all():
             raise RunError(
@@ -69,7 +69,9 @@ class Encoder:
         return self.backbone.tokenizer(texts, self.model.longest)
 
     def requests(self, tokens: Iterable[np.ndarray], tasks: Iterable[int]) -> np.ndarray:
-        return self._encode(self.towers.names[0], tokens, tasks, self.model.max_tokens)
+        limit = min(self.model.max_tokens, self.towers.spec.max_tokens)
+        texts = [self._frame.request(*each, limit) for each in zip(tokens, tasks, strict=False)]
+        return self._encode(self.towers.names[0], texts)
 
     def request_texts(self, asked: Sequence[tuple[int, str]]) -> np.ndarray:
         """The vectors of (task, text) pairs. Equal ones are encoded once."""
@@ -81,11 +83,10 @@ class Encoder:
 
     def items(self, tokens: Ragged, count: int | None = None) -> np.ndarray:
         """The vectors of all texts, or of the first `count`."""
-        rows, limit = range(len(tokens))[:count], self.model.max_item_tokens
+        rows = range(len(tokens))[:count]
         vectors = np.empty((len(rows), self.towers.width), np.float32)
         for block in progress.blocks(len(rows), self.block, "Indexing"):
-            texts = (tokens[row] for row in rows[block])
-            vectors[block] = self._encode("item", texts, itertools.repeat(NO_LABEL), limit)
+            vectors[block] = self._encode("item", [self._item(tokens[row]) for row in rows[block]])
         return vectors
 
     def item_texts(self, texts: list[str]) -> np.ndarray:

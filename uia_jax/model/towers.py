@@ -1,4 +1,4 @@
-"""UIA's model as pure functions: two BERT towers, their inputs, and the in-batch loss.
+"""UIA's model as pure functions: two towers, their inputs, and the in-batch loss.
 
 Axes: B requests of a batch, 2B its positives and then its negatives, D width.
 """
@@ -12,11 +12,12 @@ import numpy as np
 import optax
 
 from rankcore.errors import UserError
-from rankcore.nn import encoders
+from rankcore.nn import encoders, readout
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
 from rankcore.text.backbone import Backbone
+from rankcore.text.sentence_folders import Dense
 from rankcore.text.tokens import Tokenizer
 from uia_jax.config import UiaModel
 
@@ -30,23 +31,47 @@ class Batch(NamedTuple):
 
 
 class Framer:
-    """Puts special tokens and the task label around token ids."""
+    """Puts the backbone's prompt, special tokens and the task label around token ids."""
 
     def __init__(self, tokenizer: Tokenizer, labelled: bool) -> None:
+        own = tokenizer.conventions
         self._start, self._end = [tokenizer.start], [tokenizer.end]
+        self._between, self._label_type = self._end * own.separators, own.second_type
+        self._prompt_request = tokenizer.prompt(own.request_prompt)
+        self._prompt_item = tokenizer.prompt(own.item_prompt)
         self._labels = list(tokenizer(LABELS, 16)) if labelled else []
 
     def __call__(self, tokens: np.ndarray, task: int, limit: int, key: int = 0) -> packing.Text:
-        """`[CLS] text [SEP] label [SEP]`, or `[CLS] text [SEP]` for NO_LABEL and for items."""
+        """A request of `task`, or for NO_LABEL an item."""
+        if task == NO_LABEL:
+            return self._single(self._prompt_item(tokens), limit, key)
+        return self.request(tokens, task, limit, key)
+
+    def _single(self, tokens: np.ndarray, limit: int, key: int) -> packing.Text:
+        return packing.Text(np.concatenate([self._start, tokens[: limit - 2], self._end]), key=key)
+
+    def request(self, tokens: np.ndarray, task: int, limit: int, key: int = 0) -> packing.Text:
+        """The tokenizer's pair of text and label, such as `[CLS] text [SEP] label [SEP]`."""
+        tokens = self._prompt_request(tokens)
         if task == NO_LABEL or not self._labels:
-            return packing.Text(
-                np.concatenate([self._start, tokens[: limit - 2], self._end]), key=key
-            )
-        label = self._labels[task]
-        tokens = tokens[: max(limit - 3 - len(label), (limit - 2) // 2)]  # The longer yields first.
-        label = label[: limit - 3 - len(tokens)]
-        framed = np.concatenate([self._start, tokens, self._end, label, self._end])
-        return packing.Text(framed, np.arange(len(framed)) >= len(tokens) + 2, key)
+            return self._single(tokens, limit, key)
+        label, room = self._labels[task], limit - 2 - len(self._between)
+        tokens = tokens[: max(room - len(label), (room + 1) // 2)]  # The longer yields first.
+        label = label[: room - len(tokens)]
+        framed = np.concatenate([self._start, tokens, self._between, label, self._end])
+        second = np.arange(len(framed)) >= len(tokens) + 2
+        return packing.Text(framed, second * self._label_type, key)
+
+
+def _own_cosine(backbone: Backbone, name: str) -> bool:
+    if backbone.normalizes or backbone.pooling is None:  # No plain model was trained for products.
+        return True
+    if backbone.similarity not in (None, "cosine", "dot"):
+        raise UserError(
+            f"{name} has the unsupported similarity {backbone.similarity!r}. "
+            "Pass --config.model.similarity=cosine or dot."
+        )
+    return backbone.similarity == "cosine"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,16 +89,20 @@ class Towers:
         cls, model: UiaModel, backbone: Backbone, precision: str | None = None, remat: bool = False
     ) -> "Towers":
         pooling = (backbone.pooling or "mean") if model.pooling == "auto" else model.pooling
-        if pooling not in ("cls", "mean"):
+        if not set(pooling.split("+")) <= set(readout.POOLINGS):
             raise UserError(
                 f"{model.backbone} has the unsupported pooling {pooling!r}. "
                 "Pass --config.model.pooling=cls or mean."
             )
-        # A plain language model was never trained for dot products.
-        own_cosine = backbone.normalizes or backbone.pooling is None
-        cosine = own_cosine if model.similarity == "auto" else model.similarity == "cosine"
+        own = model.similarity == "auto"
+        cosine = _own_cosine(backbone, model.backbone) if own else model.similarity == "cosine"
         dtype = devices.compute_dtype(precision)
-        spec = encoders.spec_of(backbone.config, pooling, dtype, model.dropout)
+        spec = dataclasses.replace(
+            encoders.spec_of(backbone.config, pooling, dtype, model.dropout),
+            # They were trained on the backbone's own pooling.
+            dense=tuple(Dense(**layer) for layer in backbone.dense if pooling == backbone.pooling),
+            limit=backbone.max_tokens,
+        )
         scale = model.cosine_scale if cosine else 1.0
         return cls(spec, model.shared_towers, cosine, scale, remat)
 
@@ -92,7 +121,7 @@ class Towers:
 
     @property
     def width(self) -> int:
-        return self.spec.layer.width
+        return self.spec.width
 
     def vectors(
         self,

@@ -1,4 +1,4 @@
-"""UIA to and from PyTorch: the authors' checkpoints, and folders for sentence-transformers."""
+"""UIA to and from PyTorch, in the layout of the authors' checkpoints."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -14,8 +14,8 @@ from rankcore.nn import encoders, weight_maps
 from rankcore.nn.encoders import bert
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices, progress
-from rankcore.runtime.devices import Params
 from rankcore.text import backbone as backbones
+from rankcore.text import tokens
 from uia_jax.config import UiaConfig
 from uia_jax.data import dataset
 from uia_jax.evaluation.queries import Judging
@@ -26,6 +26,7 @@ from uia_jax.model.towers import Towers
 from uia_jax.rank.personal import Personal
 from uia_jax.rank.retrieval import Retriever, catalogue_of
 from uia_jax.serve import serving
+from uia_jax.torch import tower_folders
 
 WEIGHTS, ARGUMENTS = "model.pt", "model_args.pt"
 PLAIN_CLASS, PERSONAL_CLASS = "arguments.ModelArguments", "user_argument.MergerModelArguments"
@@ -106,6 +107,11 @@ def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -
     )
 
     backbone = backbones.fetch(config.model.backbone, encoders.FAMILIES)
+    if ours := arguments.get(OUR_ARGUMENTS):  # Texts are framed as they were in training.
+        conventions = tokens.Conventions(**ours.get("conventions", {}))
+        backbone = dataclasses.replace(
+            backbone, conventions=conventions, max_tokens=ours.get("max_tokens")
+        )
     towers = Towers.of(config.model, backbone)
     abstract = {"towers": towers.from_one(encoders.abstract_params(towers.spec))}
     if spec := _personal_spec(arguments, folder / ARGUMENTS) if personalized else None:
@@ -133,10 +139,14 @@ def _export_authors(retriever: Retriever, folder: files.Path) -> None:
     towers, settings = encoder.towers, configs.dotted(dataclasses.asdict(encoder.model), "model.")
     settings |= {
         "evaluation.exclude_self": retriever.settings.exclude_self,
-        "model.pooling": towers.spec.pooling,
+        "model.pooling": towers.spec.pooling if towers.spec.pooling in ("cls", "mean") else "auto",
         "model.similarity": "cosine" if towers.cosine else "dot",
     }
-    ours: dict[str, Any] = {"config": {key: settings[key] for key in AUTHORS_MODEL}}
+    ours: dict[str, Any] = {
+        "config": {key: settings[key] for key in AUTHORS_MODEL},
+        "conventions": dataclasses.asdict(encoder.backbone.conventions),
+        "max_tokens": encoder.backbone.max_tokens,
+    }
     arguments = {
         "model_name_or_path": encoder.model.backbone,
         "independent_encoders": not towers.shared,
@@ -179,47 +189,7 @@ def _export_authors(retriever: Retriever, folder: files.Path) -> None:
     )
 
 
-def _export_tower(encoder: Encoder, params: Params, max_tokens: int, folder: files.Path) -> None:
-    spec, backbone = encoder.towers.spec, encoder.backbone
-    dataclasses.replace(
-        backbone, config=backbone.config | {"dtype": "float32"}
-    ).write_for_transformers(folder)
-    tensor_files.write(
-        folder / "model.safetensors",
-        weight_maps.to_torch(params, spec.name_table()),
-        format="pt",
-    )
-    kinds = ["Transformer", "Pooling", *["Normalize"] * encoder.towers.cosine]
-    modules = [
-        {
-            "idx": n,
-            "name": str(n),
-            "path": f"{n}_{kind}" if n else "",
-            "type": f"sentence_transformers.models.{kind}",
-        }
-        for n, kind in enumerate(kinds)
-    ]
-    pooling = {switch: mode == spec.pooling for mode, switch in backbones.POOLINGS.items()}
-    for name, content in {
-        "modules.json": modules,
-        "1_Pooling/config.json": {"word_embedding_dimension": spec.layer.width, **pooling},
-        "sentence_bert_config.json": {"max_seq_length": min(max_tokens, spec.max_tokens)},
-        "config_sentence_transformers.json": {
-            "similarity_fn_name": "cosine" if encoder.towers.cosine else "dot"
-        },
-    }.items():
-        files.write_json(folder / name, content)
-
-
 def export(config: UiaConfig, workdir: Workdir, folder: files.Path) -> None:
     retriever = serving.load(config, workdir)
     _export_authors(retriever, folder)
-    encoder, model, catalogue = retriever.encoder, config.model, retriever.catalogue
-    _export_tower(
-        encoder, encoder.params[encoder.towers.names[0]], model.max_tokens, folder / "request_tower"
-    )
-    _export_tower(encoder, encoder.params["item"], model.max_item_tokens, folder / "item_tower")
-    files.write_array(folder / "item_vectors.npy", catalogue.towers.vectors[catalogue.present])
-    files.write_json(folder / "item_ids.json", list(catalogue.rows))
-    if not encoder.model.task_label:
-        progress.say("This model takes requests without a task label.")
+    tower_folders.export(retriever, folder)

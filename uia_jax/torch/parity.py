@@ -103,7 +103,9 @@ def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) ->
         streams.append(towers.streams(framed[:BATCH_SIZE], framed[BATCH_SIZE:]))
         requests, items = ([texts[n] for n in numbers[side]] for side in SIDES.values())
         labels = TASKS if config.model.task_label else None
-        twin_inputs.append((twin.inputs(requests, labels, limit), twin.inputs(items, None, limit)))
+        twin_inputs.append(
+            (twin.inputs(requests, labels, limit), twin.inputs(items, None, limit, items=True))
+        )
     packer = packing.Packer.fit(streams, limit, None)
     ours = [[Batch(packer(each), batches.pool_mask(BATCH_SIZE, None))] for each in streams]
 

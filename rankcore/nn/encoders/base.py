@@ -1,55 +1,97 @@
 """What an encoder family offers, and what can be done with any of them."""
 
+import abc
+import dataclasses
+import re
 from collections.abc import Mapping
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
 
-from rankcore.nn import graphs, layers, weight_maps
+from rankcore.errors import UserError
+from rankcore.nn import graphs, layers, readout, weight_maps
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
+from rankcore.text.sentence_folders import Dense
 
 
-class Spec(Protocol):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Spec(abc.ABC):
     """One model of a family. Hashable, so that compiled programs can be cached by it."""
 
+    layer: layers.LayerSpec
+    depth: int
+    vocabulary: int
+    positions: int
+    first_position: int = 0
+    pooling: str = "cls"  # Of `readout.POOLINGS`, or several joined by `+`.
+    dense: tuple[Dense, ...] = ()
+    limit: int | None = None  # Of a text's tokens, where the model sets one.
+
+    # Patterns of published tensors' names: what a task model puts first, and its heads and buffers.
+    PREFIX: ClassVar[str]
+    UNUSED: ClassVar[str]
+
     @classmethod
+    @abc.abstractmethod
     def from_config(
         cls, config: Mapping[str, Any], pooling: str, dtype: str, rate: float | None = None
     ) -> Self:
         """From a Hugging Face config. `rate` replaces its dropout rates."""
 
-    @property
-    def layer(self) -> layers.LayerSpec: ...
-
-    @property
-    def depth(self) -> int: ...
-
-    @property
-    def pooling(self) -> str: ...
-
-    @property
-    def width(self) -> int: ...
-
-    @property
-    def max_tokens(self) -> int: ...
-
-    @property
-    def flops_per_token(self) -> int: ...
-
-    def __hash__(self) -> int: ...
-
+    @abc.abstractmethod
     def module(self, remat: bool = False) -> nn.Module:
         """Maps packed rows to a vector for each text. Its layers are named `layer_0` and up."""
 
-    def write(self, graph: graphs.TextGraph, params: Params) -> graphs.Value:
-        """Adds the same network to an ONNX graph, and returns its vectors."""
+    @abc.abstractmethod
+    def write_states(self, graph: graphs.TextGraph, params: Params) -> graphs.Value:
+        """Adds the same layers to an ONNX graph, and returns the last one's states."""
 
-    def name_table(self) -> weight_maps.NameTable: ...
+    @abc.abstractmethod
+    def transformer_names(self) -> weight_maps.NameTable:
+        """May list parameters that this model lacks."""
+
+    @property
+    def width(self) -> int:
+        """Of its vectors."""
+        pooled = self.layer.width * len(self.pooling.split("+"))
+        return self.dense[-1].width if self.dense else pooled
+
+    @property
+    def max_tokens(self) -> int:
+        return min(self.positions - self.first_position, self.limit or self.positions)
+
+    @property
+    def flops_per_token(self) -> int:
+        return self.depth * self.layer.flops_per_token
+
+    def firsts_only(self, depth: int) -> bool:
+        """Whether only the first token of each text is read from that layer."""
+        return self.pooling == "cls" and depth == self.depth - 1
+
+    def name_table(self) -> weight_maps.NameTable:
+        return self.transformer_names() + readout.name_table(self.dense)
 
     def own_tensors(self, tensors: weight_maps.Tensors) -> weight_maps.Tensors:
         """A published checkpoint's tensors, without prefix, buffers and task heads."""
+        unused = self.UNUSED if self.dense else rf"{self.UNUSED}|dense_\d+\..*"
+        bare = {re.sub(rf"^({self.PREFIX})\.", "", name): t for name, t in tensors.items()}
+        return {name: tensor for name, tensor in bare.items() if not re.fullmatch(unused, name)}
+
+    def write(self, graph: graphs.TextGraph, params: Params) -> graphs.Value:
+        """Adds the whole model to an ONNX graph, and returns its vectors."""
+        pooled = readout.write_pool(graph, self.write_states(graph, params), self.pooling)
+        return readout.write_projection(graph, pooled, self.dense, params)
+
+
+def require(feature: str, value: object, supported: object) -> None:
+    """Refuses a setting of a backbone's config that its family does not implement."""
+    if value not in (None, supported):
+        raise UserError(
+            f"The backbone has the unsupported {feature} {value!r}; only {supported!r} is "
+            "implemented. Choose another --config.model.backbone."
+        )
 
 
 def embed(
@@ -77,10 +119,6 @@ def embed(
     else:
         vectors = encode(packed.rows)
     return vectors.reshape(-1, vectors.shape[-1])[packed.places]
-
-
-def unit(vectors: jax.Array) -> jax.Array:
-    return vectors * jax.lax.rsqrt((vectors**2).sum(-1, keepdims=True) + 1e-24)
 
 
 def abstract_params(spec: Spec) -> Params:

@@ -40,6 +40,6 @@ def test_old_half_precision_and_sharded_backbones_load(bert_folder, tmp_path, la
 
 
 def test_an_unsupported_architecture_is_named(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "mpnet"}')
-    with pytest.raises(UserError, match="architecture 'mpnet'"):
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+    with pytest.raises(UserError, match="architecture 'gpt2'"):
         backbone.fetch(str(tmp_path), encoders.FAMILIES)

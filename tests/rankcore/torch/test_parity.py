@@ -43,7 +43,7 @@ def transposed_weight(patch):
             n._replace(transposed=False) if n.ours in wrong else n for n in table(spec)
         ]
 
-    patch.setattr(bert, "name_table", planted(bert.name_table))
+    patch.setattr(bert.BertSpec, "name_table", planted(bert.BertSpec.name_table))
     patch.setattr(weights, "name_table", planted(weights.name_table))
 
 

@@ -1,0 +1,115 @@
+"""Each tower as a folder for sentence-transformers and as an ONNX graph, and the items' vectors."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from rankcore import engines
+from rankcore.engines import onnx
+from rankcore.io import files, tensor_files
+from rankcore.nn import encoders, graphs, readout, weight_maps
+from rankcore.runtime import devices, progress
+from rankcore.runtime.devices import Params
+from rankcore.text import sentence_folders
+from uia_jax.model.encoder import Encoder
+from uia_jax.model.towers import NO_LABEL, Framer
+from uia_jax.rank.retrieval import Retriever
+
+MAX_GRAPH_BYTES = 2**31 - 2**24  # One ONNX file holds under 2 GiB.
+CHECKED_ITEMS, TOLERANCE = 32, 1e-4
+
+
+class Tower(NamedTuple):
+    """A whole model in float32, from tokens to the vectors that are searched."""
+
+    spec: encoders.Spec
+    params: Params
+    normalizes: bool
+    prompt: str  # By sentence-transformers' name.
+
+
+def _tower(encoder: Encoder, name: str, limit: int, prompt: str) -> Tower:
+    towers = encoder.towers
+    spec = dataclasses.replace(
+        towers.spec,
+        layer=dataclasses.replace(towers.spec.layer, dtype="float32"),
+        limit=min(limit, towers.spec.max_tokens),
+    )
+    return Tower(spec, jax.tree.map(np.asarray, encoder.params[name]), towers.cosine, prompt)
+
+
+def item_tower(encoder: Encoder) -> Tower:
+    return _tower(encoder, "item", encoder.model.max_item_tokens, "document")
+
+
+def request_tower(encoder: Encoder) -> Tower:
+    return _tower(encoder, encoder.towers.names[0], encoder.model.max_tokens, "query")
+
+
+def write_folder(tower: Tower, encoder: Encoder, folder: files.Path) -> None:
+    def write_weights(folder: files.Path, names: weight_maps.NameTable, prefix: str = "") -> None:
+        tensors = weight_maps.to_torch(tower.params, names)
+        own = {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+        tensor_files.write(folder / "model.safetensors", own, format="pt")
+
+    spec, backbone, own = tower.spec, encoder.backbone, encoder.backbone.conventions
+    config = backbone.config | {"dtype": "float32"}
+    dataclasses.replace(backbone, config=config).write_for_transformers(folder)
+    write_weights(folder, spec.transformer_names())
+    sentence = sentence_folders.Sentence(
+        spec.pooling,
+        spec.dense,
+        tower.normalizes,
+        "cosine" if tower.normalizes else "dot",
+        (own.request_prompt, own.item_prompt),
+        own.lowercases,
+        spec.max_tokens,
+    )
+    for n, dense in enumerate(
+        sentence_folders.write(folder, sentence, spec.layer.width, tower.prompt)
+    ):
+        write_weights(dense, readout.name_table(spec.dense), f"dense_{n}.")
+
+
+def write_graph(tower: Tower, path: files.Path) -> None:
+    graph = graphs.TextGraph(padded=True)
+    vectors = tower.spec.write(graph, tower.params)
+    if sum(array.nbytes for array in graph.constants.values()) > MAX_GRAPH_BYTES:
+        progress.say(f"Left out {path.name}: the model is larger than an ONNX file can be.")
+        return
+    vectors = graph.unit(vectors) if tower.normalizes else vectors
+    with files.writing(path) as file:
+        file.write(graph.model({onnx.VECTORS: (vectors, ["texts", tower.spec.width])}, whole=True))
+
+
+def _item_vectors(tower: Tower, retriever: Retriever) -> np.ndarray:
+    """The index's own, unless it was built in fewer bits than the exported tower computes in."""
+    encoder, catalogue = retriever.encoder, retriever.catalogue
+    engine = engines.start("auto", tower.spec, devices.replicate(tower.params))
+    frame = Framer(encoder.backbone.tokenizer, labelled=False)
+
+    def encode(rows: np.ndarray) -> np.ndarray:
+        tokens = encoder.tokenize(catalogue.items.texts.take(rows).to_pylist())
+        vectors = engine.encode([frame(ids, NO_LABEL, tower.spec.max_tokens) for ids in tokens])
+        return np.asarray(encoders.unit(vectors)) if tower.normalizes else vectors
+
+    rows = np.flatnonzero(catalogue.present)
+    vectors, checked = catalogue.towers.vectors[rows], slice(CHECKED_ITEMS)
+    if not np.allclose(vectors[checked], encode(rows[checked]), TOLERANCE, TOLERANCE):
+        for block in progress.blocks(len(rows), encoder.block, "Indexing in float32"):
+            vectors[block] = encode(rows[block])
+    return vectors
+
+
+def export(retriever: Retriever, folder: files.Path) -> None:
+    encoder = retriever.encoder
+    towers = {"item_tower": item_tower(encoder), "request_tower": request_tower(encoder)}
+    for name, tower in towers.items():
+        write_folder(tower, encoder, folder / name)
+        write_graph(tower, folder / f"{name}.onnx")
+    files.write_array(folder / "item_vectors.npy", _item_vectors(towers["item_tower"], retriever))
+    files.write_json(folder / "item_ids.json", list(retriever.catalogue.rows))
+    if not encoder.model.task_label:
+        progress.say("This model takes requests without a task label.")
