@@ -34,6 +34,19 @@ class UnitrecModel:
 
 
 @dataclasses.dataclass
+class NextItemSettings:
+    width: int = setting(128, low=2)
+    layers: int = setting(2, low=1)
+    dropout: float = setting(0.2, low=0, high=0.95)
+    input_dropout: float = setting(0.3, low=0, high=0.95)
+    id_dropout: float = setting(0.1, low=0, high=0.95)  # Items that a step knows by text alone.
+    content: bool = True  # False: ids alone, which is SASRec.
+    turns: int = setting(50, low=1)  # The latest moments that are read.
+    negatives: int = setting(1024, low=1)  # Shared by a batch; all items if there are fewer.
+    repeats: bool = False  # Whether it learns how likely an item of the history is to come again.
+
+
+@dataclasses.dataclass
 class Evaluation:
     max_queries: int | None = setting(None, low=1)  # Per split.
     max_validation_queries: int | None = setting(None, low=1)
@@ -52,6 +65,20 @@ def paper_training(
         beta2=0.98,
         epsilon=1e-7,
         weight_decay=0.0,
+    )
+
+
+def next_item_training() -> TrainConfig:
+    """`batch_size` counts histories."""
+    return TrainConfig(
+        batch_size=128,
+        learning_rate=5e-3,
+        epochs=10,
+        cpu_minutes=20,
+        warmup_share=0.05,
+        beta2=0.98,
+        weight_decay=1.5,
+        validations=5,
     )
 
 
