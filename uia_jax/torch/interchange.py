@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import traverse_util
 
 from rankcore import config as configs
 from rankcore.errors import UserError
@@ -14,13 +15,13 @@ from rankcore.nn import encoders, weight_maps
 from rankcore.nn.encoders import bert
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices, progress
+from rankcore.runtime.devices import Params
 from rankcore.text import backbone as backbones
 from rankcore.text import tokens
 from uia_jax.config import UiaConfig
 from uia_jax.data import dataset
 from uia_jax.evaluation.queries import Judging
-from uia_jax.model import personal_network
-from uia_jax.model.encoder import Encoder
+from uia_jax.model import heads, personal_network
 from uia_jax.model.personal_network import PersonalSpec
 from uia_jax.model.towers import Towers
 from uia_jax.rank.personal import Personal
@@ -29,6 +30,7 @@ from uia_jax.serve import serving
 from uia_jax.torch import tower_folders
 
 WEIGHTS, ARGUMENTS = "model.pt", "model_args.pt"
+HEADS = "heads.safetensors"  # Apart, since the authors' code refuses tensors that it does not know.
 PLAIN_CLASS, PERSONAL_CLASS = "arguments.ModelArguments", "user_argument.MergerModelArguments"
 OUR_ARGUMENTS = "rankjax"  # What the authors' layout cannot say; their code ignores it.
 AUTHORS_MODEL = {
@@ -86,6 +88,15 @@ def _towers_are_equal(tensors: weight_maps.Tensors) -> bool:
     return all(other is not None and np.array_equal(tensor, other) for tensor, other in pairs)
 
 
+def _read_heads(path: files.Path, width: int, hidden: Mapping[str, int]) -> Params:
+    """`hidden` has the width of each head's hidden layer."""
+    abstract = heads.linear(np.eye(width))
+    if hidden:
+        abstract = heads.with_hidden(abstract, list(hidden), hidden[heads.ITEM], 0)
+    table = [weight_maps.Name(name, name) for name in traverse_util.flatten_dict(abstract, sep="/")]
+    return weight_maps.from_torch(tensor_files.read(path), table, abstract, str(path))
+
+
 def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -> None:
     items = dataset.read_items(dataset.open_source(config.data), config.data)
     tensors = tensor_files.read(folder / WEIGHTS)
@@ -101,13 +112,14 @@ def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -
     settings = AUTHORS_MODEL | {"model.shared_towers": not independent}
     if personalized:  # The authors' personalized model cuts items at 128 tokens too.
         settings["model.max_item_tokens"] = 128
-    exported = arguments.get(OUR_ARGUMENTS, {}).get("config", {})
+    ours = arguments.get(OUR_ARGUMENTS, {})
+    exported = ours.get("config", {})
     config = configs.override(
         config, settings | {k: exported[k] for k in AUTHORS_MODEL if k in exported}
     )
 
     backbone = backbones.fetch(config.model.backbone, encoders.FAMILIES)
-    if ours := arguments.get(OUR_ARGUMENTS):  # Texts are framed as they were in training.
+    if ours:  # Texts are framed as they were in training.
         conventions = tokens.Conventions(**ours.get("conventions", {}))
         backbone = dataclasses.replace(
             backbone, conventions=conventions, max_tokens=ours.get("max_tokens")
@@ -120,9 +132,12 @@ def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -
     params = weight_maps.from_torch(
         tensors, _checkpoint_table(towers, personalized), abstract, source, bert.BUFFERS
     )
+    if "heads" in ours:
+        params["towers"]["heads"] = _read_heads(folder / HEADS, towers.width, ours["heads"])
 
     placed = devices.replicate(params)
-    encoder = Encoder(config.model, backbone, placed["towers"], config.execution)
+    encoder = heads.encoder_for(config.model, backbone, placed["towers"], config.execution)
+    encoder.choose_engine(encoder.tokenize(items.texts.to_pylist()))
     personal = Personal(spec, placed["personal"]) if spec else None
     retriever = Retriever(
         encoder, catalogue_of(items, encoder), Judging.of(config).retrieval, personal
@@ -156,6 +171,10 @@ def _export_authors(retriever: Retriever, folder: files.Path) -> None:
         OUR_ARGUMENTS: ours,
     }
     params = {"towers": encoder.params}
+    if trained := encoder.params.get("heads"):
+        ours["heads"] = {name: len(h["up"]["bias"]) for name, h in trained.items() if "up" in h}
+        flat = traverse_util.flatten_dict(jax.device_get(trained), sep="/")
+        tensor_files.write(folder / HEADS, flat)
     if personal:
         spec, params["personal"] = personal.spec, personal.params
         ours["personal"] = {"input_scale": spec.input_scale, "towers_weight": spec.towers_weight}
@@ -177,7 +196,8 @@ def _export_authors(retriever: Retriever, folder: files.Path) -> None:
             "apply_zero_attention": False,
             "seq_output_act_fn": "gelu",
         }
-    if towers.cosine or towers.spec.pooling != "cls" or (personal and personal.spec.towers_weight):
+    as_theirs = not (towers.cosine or trained) and towers.spec.pooling == "cls"
+    if not as_theirs or (personal and personal.spec.towers_weight):
         progress.say(
             f"The authors' code will load {WEIGHTS} but score it its own way; see docs/pytorch.md."
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rankcore import config as configs
 from rankcore.config import Execution
 from rankcore.nn import encoders, weight_maps
 from rankcore.run.workdir import Workdir
@@ -77,15 +78,15 @@ def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) ->
     """Of a workdir's served towers, or else of the config's backbone."""
     source = config.model.backbone
     backbone = workdir.backbone if workdir else backbones.fetch(source, encoders.FAMILIES)
+    stored = workdir.load_weights(workdir.serving["weights"]["towers"]) if workdir else {}
+    if stored.pop("heads", None) or (workdir and workdir.serving["personal"]):
+        progress.say("Parity covers the towers, not heads or the personalization network.")
+    if stored:  # Training may have given requests a tower of their own.
+        config = configs.override(config, {"model.shared_towers": "request" not in stored})
     towers = Towers.of(config.model, backbone, "float32", config.train.remat)
-    if workdir:
-        params = workdir.load_weights(workdir.serving["weights"]["towers"])
-        if workdir.serving["personal"]:
-            progress.say("Parity covers the towers, not the personalization network.")
-    else:
-        params = towers.from_one(
-            encoders.pretrained_params(towers.spec, backbones.weights(source), source)
-        )
+    params = stored or towers.from_one(
+        encoders.pretrained_params(towers.spec, backbones.weights(source), source)
+    )
     table = interchange.name_table(towers)
     limit = min(config.model.max_tokens, towers.spec.max_tokens)
     twin = Twin(backbone, towers, weight_maps.to_torch(params, table))

@@ -7,12 +7,14 @@ import jax
 import numpy as np
 
 from rankcore import engines
+from rankcore.data.schema import SEARCH, TASKS
 from rankcore.engines import onnx
 from rankcore.io import files, tensor_files
 from rankcore.nn import encoders, graphs, readout, weight_maps
 from rankcore.runtime import devices, progress
 from rankcore.runtime.devices import Params
 from rankcore.text import sentence_folders
+from uia_jax.model import heads
 from uia_jax.model.encoder import Encoder
 from uia_jax.model.towers import NO_LABEL, Framer
 from uia_jax.rank.retrieval import Retriever
@@ -30,22 +32,29 @@ class Tower(NamedTuple):
     prompt: str  # By sentence-transformers' name.
 
 
-def _tower(encoder: Encoder, name: str, limit: int, prompt: str) -> Tower:
-    towers = encoder.towers
+def _tower(encoder: Encoder, task: int | None) -> Tower:
+    """Of a task's requests, or of items. A trained head becomes more dense layers."""
+    towers, model = encoder.towers, encoder.model
+    params = jax.tree.map(np.asarray, encoder.params["item" if task is None else towers.names[0]])
+    dense = list(towers.spec.dense)
+    head = heads.dense_layers(encoder.params["heads"], task) if "heads" in encoder.params else []
+    for n, (kernel, bias, relu) in enumerate(head):
+        params[f"dense_{len(dense)}"] = {"kernel": kernel, "bias": bias}
+        activation, unit_input = "relu" if relu else "identity", towers.cosine and n == 0
+        dense.append(sentence_folders.Dense(len(bias), activation, unit_input=unit_input))
     spec = dataclasses.replace(
         towers.spec,
         layer=dataclasses.replace(towers.spec.layer, dtype="float32"),
-        limit=min(limit, towers.spec.max_tokens),
+        dense=tuple(dense),
+        limit=min(
+            model.max_item_tokens if task is None else model.max_tokens, towers.spec.max_tokens
+        ),
     )
-    return Tower(spec, jax.tree.map(np.asarray, encoder.params[name]), towers.cosine, prompt)
+    return Tower(spec, params, towers.cosine, "document" if task is None else "query")
 
 
 def item_tower(encoder: Encoder) -> Tower:
-    return _tower(encoder, "item", encoder.model.max_item_tokens, "document")
-
-
-def request_tower(encoder: Encoder) -> Tower:
-    return _tower(encoder, encoder.towers.names[0], encoder.model.max_tokens, "query")
+    return _tower(encoder, None)
 
 
 def write_folder(tower: Tower, encoder: Encoder, folder: files.Path) -> None:
@@ -105,11 +114,15 @@ def _item_vectors(tower: Tower, retriever: Retriever) -> np.ndarray:
 
 def export(retriever: Retriever, folder: files.Path) -> None:
     encoder = retriever.encoder
-    towers = {"item_tower": item_tower(encoder), "request_tower": request_tower(encoder)}
+    towers = {"item_tower": item_tower(encoder), "request_tower": _tower(encoder, SEARCH)}
+    if "heads" in encoder.params:
+        others = (task for task in range(len(TASKS)) if task != SEARCH)
+        towers |= {f"request_tower_{TASKS[task]}": _tower(encoder, task) for task in others}
     for name, tower in towers.items():
         write_folder(tower, encoder, folder / name)
         write_graph(tower, folder / f"{name}.onnx")
     files.write_array(folder / "item_vectors.npy", _item_vectors(towers["item_tower"], retriever))
     files.write_json(folder / "item_ids.json", list(retriever.catalogue.rows))
     if not encoder.model.task_label:
-        progress.say("This model takes requests without a task label.")
+        names = ", ".join(name for name in towers if name != "item_tower")
+        progress.say(f"This model takes requests without a task label, in {names}.")

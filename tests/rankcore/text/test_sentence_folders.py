@@ -81,6 +81,7 @@ def test_it_trains_exports_and_imports(elaborate, shop, tmp_path):
     run, out, again = tmp_path / "run", tmp_path / "out", tmp_path / "again"
     flags = helpers.flags({"model.backbone": elaborate, "data.path": shop})
     brief = {"train.max_steps": 2, "train.batch_size": 8, "serve": "model", "engine": "onnx_int8"}
+    brief |= {"recipe": "triples", "phases": 1, "train.keep": "last", "refit": "never"}
     helpers.ok("--config=uia_custom", f"--workdir={run}", *flags, *helpers.flags(brief))
     helpers.ok("--mode=export", f"--workdir={run}", f"--output={out}")
     helpers.ok(
