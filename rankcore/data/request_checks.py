@@ -12,7 +12,7 @@ from rankcore.errors import UserError
 MAX_HISTORY = 10_000
 MAX_CANDIDATES = 100_000
 MAX_RESULTS = 10_000
-MAX_LISTED = 100_000  # Of `exclude`, and of one attribute's values in a `filter`.
+MAX_LISTED = 10_000  # Of `exclude`, and of one attribute's values in a `filter`.
 COLLECTIONS = (list, tuple, Set, np.ndarray)
 SURROGATE = re.compile("[\ud800-\udfff]")
 

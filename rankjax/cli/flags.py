@@ -18,8 +18,10 @@ usage: rankjax --config=FILE[:variant] [--workdir=DIR] [--mode=MODE] [--config.K
   --mode      run       prepare, train, evaluate and report; again, it resumes (default)
               evaluate  score the workdir's model
               predict   answer the JSON lines of --input, into --output or standard output
+              serve     answer over HTTP on --host (127.0.0.1) and --port (8000)
               import    make a workdir from the authors' PyTorch checkpoint at --input
-              export    write the workdir's model to --output, for PyTorch
+              export    write the workdir's model to the folder --output, for PyTorch; or its
+                        items and their vectors to an --output that ends in .parquet
               parity    compare with PyTorch, on a workdir or on a config's backbone
               study     run the paper's variants and baselines, and compare them
   --config.KEY=VALUE    such as data.path, model.backbone, train.batch_size, train.max_steps
@@ -35,6 +37,7 @@ MODE_FLAGS = {
     "run": (),
     "evaluate": ("reranker", "output"),
     "predict": ("input", "output", "reranker"),
+    "serve": ("host", "port", "reranker"),
     "import": ("input",),
     "export": ("output",),
     "parity": ("input",),
@@ -57,6 +60,8 @@ class Command:
     num_processes: int | None = None
     process_id: int | None = None
     join_timeout: int = 300
+    host: str = "127.0.0.1"
+    port: int = 8000
 
 
 def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
@@ -81,8 +86,8 @@ def parse(arguments: Sequence[str]) -> Command:
         if field.type is bool:
             flags.DEFINE_bool(field.name, False, "", flag_values=values)
         elif field.type in (int, int | None):
-            lowest = 0 if field.name == "process_id" else 1
-            flags.DEFINE_integer(field.name, None, "", lower_bound=lowest, flag_values=values)
+            bounds = {"process_id": (0, None), "port": (0, 65535)}.get(field.name, (1, None))
+            flags.DEFINE_integer(field.name, None, "", *bounds, flag_values=values)
         else:
             flags.DEFINE_string(field.name, None, "", flag_values=values)
     try:
@@ -101,7 +106,7 @@ def parse(arguments: Sequence[str]) -> Command:
     command = Command(overrides, **given)
     if command.mode not in MODE_FLAGS:
         raise unknown("--mode", command.mode, MODE_FLAGS)
-    for name in ("input", "output", "reranker"):
+    for name in ("input", "output", "reranker", "host", "port"):
         if name in given and name not in MODE_FLAGS[command.mode]:
             modes = " or ".join(mode for mode, names in MODE_FLAGS.items() if name in names)
             raise UserError(f"--mode={command.mode} takes no --{name}; --mode={modes} does.")

@@ -16,6 +16,7 @@ from rankjax.cli import demo, prediction
 from rankjax.cli.flags import Command
 from rankjax.families import FAMILIES
 from uia_jax.config import UiaConfig
+from uia_jax.serve import vectors
 from unitrec_jax.config import UnitrecConfig
 
 MIN_PARITY_TEXTS, MAX_PARITY_TEXTS = 4, 40
@@ -107,17 +108,28 @@ def evaluate(command: Command) -> bool:
     return True
 
 
+def _predictor(command: Command, config: RunConfig, workdir: Workdir) -> Predictor:
+    if command.reranker:
+        first, reranker = _reranking(command, config)
+        return rerank.Predictor(first, workdir, reranker)
+    return FAMILIES[config.family].predictor(config, workdir)
+
+
 def predict(command: Command) -> bool:
     config, workdir = _opened(command)
     _output(command, folder=False)
     values = prediction.read(command.input)
-    predictor: Predictor
-    if command.reranker:
-        first, reranker = _reranking(command, config)
-        predictor = rerank.Predictor(first, workdir, reranker)
-    else:
-        predictor = FAMILIES[config.family].predictor(config, workdir)
-    prediction.answer(predictor, values, command.output)
+    prediction.answer(_predictor(command, config, workdir), values, command.output)
+    return True
+
+
+def serve(command: Command) -> bool:
+    from rankjax.server import process
+
+    def open_predictor(workdir: Workdir) -> Predictor:
+        return _predictor(command, settings.stored(workdir, command.overrides), workdir)
+
+    process.serve(str(_workdir(command).path), open_predictor, command.host, command.port)
     return True
 
 
@@ -147,7 +159,21 @@ def import_checkpoint(command: Command) -> bool:
     return True
 
 
+def _export_items(command: Command) -> bool:
+    config, workdir = _opened(command)
+    _output(command, folder=False)
+    if not isinstance(config, UiaConfig):
+        raise UserError(f"{workdir.path} has no item vectors. Export its model to a folder.")
+    predictor: Any = FAMILIES[config.family].predictor(config, workdir)
+    catalogue, path = predictor.retriever.catalogue, files.resolve(str(command.output))
+    vectors.export(catalogue, path)
+    progress.say(f"Exported {len(catalogue.rows):,} items to {path}")
+    return True
+
+
 def export(command: Command) -> bool:
+    if str(command.output).lower().endswith(".parquet"):
+        return _export_items(command)
     folder = files.resolve(_needs(command, "output", "FOLDER"))
     config, workdir = _opened(command)
     _output(command, folder=True)
@@ -203,6 +229,7 @@ MODES: dict[str, Callable[[Command], bool]] = {
     "run": run,
     "evaluate": evaluate,
     "predict": predict,
+    "serve": serve,
     "import": import_checkpoint,
     "export": export,
     "parity": parity,

@@ -1,8 +1,10 @@
 """Answers UIA's `predict` lines: ids and texts in, ids and texts out."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict
@@ -15,6 +17,7 @@ from rankcore.errors import UserError, unknown
 from rankcore.run import watching
 from rankcore.run.workdir import Workdir
 from rankcore.signals import blend, patches
+from rankcore.signals.base import top
 from rankcore.signals.blend import Candidates, Ranking
 from rankcore.signals.catalogue import Catalogue
 from rankcore.signals.dense import Dense
@@ -27,6 +30,7 @@ from rankcore.signals.requests import (
     History,
     Request,
 )
+from rankcore.text import packing
 from uia_jax.config import UiaConfig
 from uia_jax.rank.retrieval import Retriever
 from uia_jax.serve import serving
@@ -215,18 +219,27 @@ class Predictor:
             return encoder.items(tokens)
         return encoder.requests(tokens, [task_number(task)] * len(tokens))
 
+    def some_users(self, count: int) -> list[str]:
+        """The ids of those with the longest histories; none where a user would change nothing."""
+        if not self.history_limit or self.workdir.imported:
+            return []
+        lengths = np.diff(self.histories.items.offsets)
+        return self.histories.users.take(top(np.arange(len(lengths)), lengths, count)).to_pylist()
+
     def warm(self) -> None:
         """Reads and compiles what the first requests would otherwise wait for."""
-        item = next(iter(self.retriever.catalogue.rows))
-        users = self.history_limit and not self.workdir.imported and self.histories.user_rows
-        for user in {None, next(iter(users or [None]))}:
-            lines = [{"task": task, "request": item, "user_id": user} for task in TASKS]
-            self.answer([self.parse(lines[SEARCH])])
-            self.answer([self.parse(line) for line in lines])
-        longest = self.config.model.max_tokens
-        for words in {longest >> halvings for halvings in range(longest.bit_length() - 4)} | {8}:
-            for count in (1, 32):
-                self.embed(["a " * max(1, words - 8)] * count, TASKS[SEARCH])
+        item, asked = next(iter(self.retriever.catalogue.rows)), []
+        for task, user in itertools.product(self.tasks, [None, *self.some_users(1)]):
+            with contextlib.suppress(UserError):  # Such as a recommendation for nobody.
+                asked.append(self.parse({"task": task, "request": item, "user_id": user}))
+        for batch in (*([each] for each in asked), asked):
+            self.answer(batch)
+        longest = max(self.config.model.max_tokens, self.config.model.max_item_tokens)
+        widths = {packing.width_for(length) for length in range(1, longest + 1)}
+        for width, task in itertools.product(widths, (None, TASKS[SEARCH])):
+            text = "a " * (width // 2)  # With its special tokens, it has a row to itself.
+            self.embed([text], task)
+            self.embed([text, f"{text} a"], task)
 
 
 def _moved(retriever: Retriever, catalogue: Catalogue) -> Retriever:

@@ -1,0 +1,1 @@
+"""`--mode=serve`: a workdir's model over HTTP."""

@@ -1,0 +1,85 @@
+"""Reads a request's JSON within stated limits, and words refusals."""
+
+import asyncio
+import json
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from rankcore.data import request_checks
+
+MAX_BYTES = 2**21
+MAX_DEPTH = 16
+MAX_CHARACTERS = 20_000  # Of one string.
+MAX_LINES = 256  # In one list of requests; the next two are sums over that list.
+MAX_RESULTS, MAX_CANDIDATES = 50_000, 5_000
+MAX_TEXTS = 2048  # To embed, as with OpenAI.
+MAX_EDITS = 10_000
+READ_SECONDS = 30
+
+
+def too_much(what: str, limit: int) -> HTTPException:
+    return HTTPException(413, f"The limit is {limit:,} {what}. Send fewer at a time.")
+
+
+def _too_deep() -> HTTPException:
+    return HTTPException(422, f"The JSON is nested more than {MAX_DEPTH} deep.")
+
+
+def _check(value: Any) -> None:
+    """One level of nesting at a time."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        below: list[Any] = []
+        for each in level:
+            if isinstance(each, str) and len(each) > MAX_CHARACTERS:
+                raise too_much("characters in a string", MAX_CHARACTERS)
+            if isinstance(each, dict):
+                below += (*each, *each.values())
+            elif isinstance(each, list):
+                below += each
+        if not (level := below):
+            return
+    raise _too_deep()
+
+
+async def _bytes(request: Request) -> bytearray:
+    body, declared = bytearray(), request.headers.get("content-length", "")
+    if declared.isdecimal() and float(declared) > MAX_BYTES:
+        raise too_much("bytes in a body", MAX_BYTES)
+    try:
+        async with asyncio.timeout(READ_SECONDS):
+            async for part in request.stream():
+                body += part
+                if len(body) > MAX_BYTES:
+                    raise too_much("bytes in a body", MAX_BYTES)
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"The body did not arrive within {READ_SECONDS} s.") from None
+    return body
+
+
+async def read(request: Request) -> Any:
+    try:
+        value = json.loads(await _bytes(request))
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise HTTPException(422, f"The body is not JSON in UTF-8 ({error}).") from None
+    _check(value)
+    return value
+
+
+def check_lines(lines: list[Any]) -> None:
+    """Refuses more work than others should wait behind. A bad line is the predictor's to name."""
+    if len(lines) > MAX_LINES:
+        raise too_much("requests in a list", MAX_LINES)
+    results = candidates = 0.0
+    for line in lines:
+        k, listed = map(line.get, ("k", "candidates")) if isinstance(line, dict) else (0, None)
+        results += k if isinstance(k, int | float) and 0 < k <= request_checks.MAX_RESULTS else 0
+        candidates += len(listed) if isinstance(listed, list) else 0
+    if results > MAX_RESULTS:
+        raise too_much("results for one call", MAX_RESULTS)
+    if candidates > MAX_CANDIDATES:
+        raise too_much("candidates in one call", MAX_CANDIDATES)
