@@ -1,6 +1,7 @@
 """A change to a catalogue, and how a user's table of items becomes one."""
 
 import collections
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -58,7 +59,7 @@ def _read(items: Any, header: Iterable[Any], data: DataConfig) -> tables.Table:
     return tables.from_memory("items", items, {"item_id": data.columns.item_id} | wanted, {}, True)
 
 
-def _tables(items: Any, data: DataConfig) -> Iterator[tables.Table]:
+def _tables(items: Any, data: DataConfig, dropped: Dropped) -> Iterator[tables.Table]:
     """Records that give different fields are read apart, since a field left out is not a blank."""
     if not isinstance(items, list | tuple):
         yield _read(items, sheets.as_arrow("items", items).column_names, data)
@@ -70,8 +71,8 @@ def _tables(items: Any, data: DataConfig) -> Iterator[tables.Table]:
         groups[frozenset(record)].append(number)
     for header, numbers in groups.items():
         table = _read([items[number - 1] for number in numbers], header, data)
-        table.lines[:] = np.array(numbers)[table.lines - 1]
-        yield table
+        dropped.note("items without an id", len(numbers) - len(table))
+        yield dataclasses.replace(table, lines=np.array(numbers)[table.lines - 1])
 
 
 def _conformed(name: str, column: pa.Array, kind: str, known: Attributes) -> list[Any]:
@@ -92,10 +93,14 @@ def _conformed(name: str, column: pa.Array, kind: str, known: Attributes) -> lis
 def read(items: Any, data: DataConfig, known: Attributes, dropped: Dropped) -> Update:
     """What a table of items asks for, with nothing encoded yet."""
     update, names = Update({}, {}), {sheets.plain(name): name for name in known}
-    for table in _tables(items, data):
+    own = data.columns.item_id, data.columns.text
+    for table in _tables(items, data, dropped):
         table = dropped.without(table, table.blank("item_id"), "items without an id")
         if "text" in table:
             table = dropped.without(table, table.blank("text"), "items with empty text")
+        read = {*map(sheets.plain, table.others), *map(sheets.plain, (*table.columns, *own))}
+        for lost in ({*map(sheets.plain, table.header)} & names.keys()) - read:
+            raise known.mistake(f"items: {names[lost]} is given twice, or as an object.")
         values = {}
         for given, column in table.others.items():
             name = names.setdefault(sheets.plain(given), given)

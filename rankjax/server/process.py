@@ -41,7 +41,7 @@ def serve(path: str, open_predictor: Callable[[Workdir], Any], host: str, port: 
     if hosts.many():
         raise UserError("--mode=serve is one process. Start a replica on each host instead.")
     with _bound(host, port) as listener:
-        gc.freeze()  # The libraries' objects, which a full collection would pause requests to visit.
+        gc.freeze()  # Else a full collection pauses requests to visit the libraries' objects.
         config = uvicorn.Config(
             app.create(Model(path, open_predictor), os.environ.get("RANKJAX_TOKEN", "").strip()),
             log_level="warning",

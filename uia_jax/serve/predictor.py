@@ -7,7 +7,7 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NotRequired, Self, TypedDict
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,11 +16,10 @@ from rankcore.data.schema import SEARCH, TASKS
 from rankcore.errors import UserError, unknown
 from rankcore.run import watching
 from rankcore.run.workdir import Workdir
-from rankcore.signals import blend, patches
+from rankcore.signals import blend
 from rankcore.signals.base import top
 from rankcore.signals.blend import Candidates, Ranking
 from rankcore.signals.catalogue import Catalogue
-from rankcore.signals.dense import Dense
 from rankcore.signals.filters import Condition
 from rankcore.signals.requests import (
     NO_HISTORY,
@@ -33,16 +32,10 @@ from rankcore.signals.requests import (
 from rankcore.text import packing
 from uia_jax.config import UiaConfig
 from uia_jax.rank.retrieval import Retriever
-from uia_jax.serve import serving
+from uia_jax.serve import hits, moving, serving
+from uia_jax.serve.hits import Hit
 
 DEFAULT_K = 10
-
-
-class Hit(TypedDict):
-    item_id: str
-    score: float
-    text: str
-    shares: NotRequired[dict[str, float]]  # Of the score, by signal.
 
 
 class Manner(NamedTuple):
@@ -78,7 +71,7 @@ class Predictor:
         """A request keeps `history` past events, or as many as personalization reads."""
         self.config, self.workdir, self.identity = config, workdir, watching.identity(workdir)
         loaded = self.load()
-        self.retriever = _moved(loaded, loaded.catalogue)
+        self.retriever = moving.moved(loaded, loaded.catalogue)
         read = self.retriever.settings.history if self.retriever.personal else 0
         self.history_limit = max(history, read)
 
@@ -87,7 +80,7 @@ class Predictor:
 
     def on(self, catalogue: Catalogue) -> Self:
         other = copy.copy(self)
-        other.retriever = _moved(self.retriever, catalogue)
+        other.retriever = moving.moved(self.retriever, catalogue)
         return other
 
     @functools.cached_property
@@ -168,35 +161,20 @@ class Predictor:
     def rank(self, requests: Sequence[Request], k: int) -> list[Ranking]:
         return self.retriever.rank(requests, k)
 
-    def _hits(self, ranking: Ranking) -> list[Hit]:
-        items, (rows, scores) = self.retriever.catalogue.items, ranking
-        found = (
-            items.ids.take(rows).to_pylist(),
-            scores.tolist(),
-            items.texts.take(rows).to_pylist(),
-        )
-        return [Hit(item_id=i, score=s, text=t) for i, s, t in zip(*found, strict=True)]
-
     def _answer_alike(self, requests: list[Request], manner: Manner) -> list[list[Hit]]:
-        k, explain, signal = manner
+        (k, explain, signal), retriever = manner, self.retriever
         found: list[Candidates] = []
         if explain or signal:
-            found = list(self.retriever.candidates(requests, max(k, blend.DEPTH)))
-        rankings = (
-            [_by_one(each, signal, k) for each in found] if signal else self.rank(requests, k)
-        )
-        answers = [self._hits(ranking) for ranking in rankings]
+            found = list(retriever.candidates(requests, max(k, blend.DEPTH)))
+        if signal:
+            rankings = [hits.by_one_signal(candidates, signal, k) for candidates in found]
+        else:
+            rankings = self.rank(requests, k)
+        answers = [hits.listed(ranking, retriever.catalogue.items) for ranking in rankings]
         if explain:
-            for hits, ranking, candidates in zip(answers, rankings, found, strict=True):
-                used = (
-                    blend.alone(signal) if signal else self.retriever.blend_for(candidates.request)
-                )
-                shares = used.shares(candidates)
-                places = {row: at for at, row in enumerate(candidates.rows.tolist())}
-                for hit, at in zip(hits, map(places.get, ranking.rows.tolist()), strict=True):
-                    hit["shares"] = (
-                        {} if at is None else {n: float(s[at]) for n, s in shares.items()}
-                    )
+            for answer, ranking, candidates in zip(answers, rankings, found, strict=True):
+                used = blend.alone(signal) if signal else retriever.blend_for(candidates.request)
+                hits.add_shares(answer, ranking, candidates, used)
         return answers
 
     def answer(self, asked: Sequence[Asked]) -> list[dict[str, list[Hit]]]:
@@ -242,30 +220,9 @@ class Predictor:
             self.embed([text, f"{text} a"], task)
 
 
-def _moved(retriever: Retriever, catalogue: Catalogue) -> Retriever:
-    """Hands on the items' personal vectors, so that the network only sees those that are new."""
-    moved = dataclasses.replace(retriever, catalogue=catalogue.serving())
-    signals: Any = vars(retriever).get("_personal_signals")
-    before, after = retriever.catalogue.towers.vectors, catalogue.towers.vectors
-    if retriever.personal and signals and patches.base(before) is patches.base(after):
-        dense, known = signals[Dense.name], patches.layers(before)
-        if len(rows := patches.rows_of([p for p in patches.layers(after) if p not in known])):
-            vectors = retriever.personal("items", after[rows], catalogue.origin[rows])
-            dense = dense.patched(rows, vectors)
-        vars(moved)["_personal_signals"] = catalogue.signals | {Dense.name: dense}
-    return moved
-
-
 def _within(request: Request, allowed: np.ndarray | None) -> Request:
     if allowed is None:
         return request
     return request._replace(
         allowed=allowed if request.allowed is None else allowed & request.allowed
     )
-
-
-def _by_one(candidates: Candidates, signal: str, k: int) -> Ranking:
-    """Every signal but the towers scores 0 where it has found nothing."""
-    rows, scores = candidates.rank(blend.alone(signal), k)
-    found = (scores != 0) | (signal == Dense.name)
-    return Ranking(rows[found], scores[found])

@@ -1,0 +1,70 @@
+"""The page, in a real browser."""
+
+import shutil
+
+import pytest
+
+from tests import helpers
+from tests.rankjax.server.conftest import HOSTILE
+
+pytestmark = pytest.mark.slow
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("There is no Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--no-proxy-server"])
+
+
+def shows(page, shelf, texts):
+    from playwright.sync_api import expect
+
+    expect(page.locator(f"#{shelf} bdi")).to_have_text(texts, timeout=30_000)
+
+
+def test_a_shop_can_be_searched_browsed_and_filtered(browser, client):
+    def expected(task, request, **options):
+        line = {"task": task, "request": request, "k": 6, **options}
+        return [hit["text"] for hit in client.post("/v1/rank", json=line).json()["results"]]
+
+    client.model.predictor.history_limit = 5  # As if it were personalized.
+    page, faults, calls = browser.new_page(), [], []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: calls.append(request))
+    page.goto(str(client.base_url))
+    page.get_by_label("Query").fill("green tea")
+    shows(page, "search", expected("search", "green tea"))
+    shows(page, "bm25", expected("search", "green tea", signal="bm25"))
+
+    page.locator("#bm25").get_by_role("button", name=HOSTILE).click()
+    shows(page, "chosen", [HOSTILE])
+    shows(page, "similar", expected("similar", "<b>"))
+    shows(page, "complement", expected("complement", "<b>"))
+
+    user = page.locator("#customers option").first.get_attribute("value")
+    page.get_by_label("Customer").fill(user)
+    page.get_by_label("price to").fill("15")
+    page.get_by_label("in_stock", exact=True).select_option("yes")
+    wanted = {"price": {"lte": 15}, "in_stock": True}
+    shows(page, "similar", expected("similar", "<b>", filter=wanted))
+    assert page.locator("#similar li").count() == 2
+    assert calls[-1].post_data_json[0]["user_id"] == user
+    assert page.locator("main :is(img, script, b, i)").count() == 0 and not faults
+    assert all(call.url.startswith(str(client.base_url)) for call in calls)
+
+
+def test_unitrec_orders_typed_candidates(browser, unitrec_client):
+    line = {"history": ["Dome tent"], "candidates": ["Stove", "<b>Mouse", "Green tea"]}
+    scores = helpers.scores_of(unitrec_client.post("/v1/rank", json=line).json())
+    page = browser.new_page()
+    page.goto(str(unitrec_client.base_url))
+    for field, texts in line.items():
+        page.locator(f"#{field}").fill("\n".join(texts))
+    page.get_by_role("button", name="Rank").click()
+    ranked = sorted(zip(scores, line["candidates"], strict=True), reverse=True)
+    shows(page, "ordered", [text for _, text in ranked])
