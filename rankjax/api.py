@@ -39,11 +39,11 @@ def train(
     """
     opened, source = Workdir(workdir), None
     chosen = settings.for_run(config, overrides, opened)
-    if (items is None) != (events is None):
+    if (items is None) != (events is None) and (events is None or chosen.family != "shop"):
         raise UserError("Pass both `items` and `events`, or neither.")
-    if items is not None:
+    if events is not None:
         chosen = configs.override(chosen, {"data.format": "own", "data.path": None})
-        source = Memory({"items": items, "events": events})
+        source = Memory({"events": events} if items is None else {"items": items, "events": events})
     with opened.locked():
         found = FAMILIES[chosen.family].run(chosen, opened, source)
         reporting.write(

@@ -17,7 +17,7 @@ class Reading(DataConfig):
 
     format: Literal["own", "esci"] = "own"
     locale: str = "us"
-    split: Literal["auto", "given", "time", "request", "triple", "query"] = "auto"
+    split: Literal["auto", "given", "time", "recency", "request", "triple", "query"] = "auto"
     split_seed: int = setting(4680, low=0)
 
 

@@ -1,6 +1,8 @@
 """UIA's `run` and `evaluate`."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 from rankcore import config as configs
 from rankcore.config.lexical import language_named
@@ -37,15 +39,19 @@ def _check_test(config: UiaConfig, dataset: Dataset) -> None:
         )
 
 
-def _check(config: UiaConfig, dataset: Dataset) -> None:
-    progress.say(
-        protocol.protocol(dataset, Judging.of(config))["Data"] + f" Split: {dataset.split_by}."
-    )
+def check_settings(config: UiaConfig) -> None:
     language_named(config.keywords.language)
     if config.previous and not Workdir(config.previous).started:
         raise UserError(
             f"previous: {config.previous} is not a workdir. Name last time's --workdir."
         )
+
+
+def _check(config: UiaConfig, dataset: Dataset) -> None:
+    progress.say(
+        protocol.protocol(dataset, Judging.of(config))["Data"] + f" Split: {dataset.split_by}."
+    )
+    check_settings(config)
     examples, caps = 0, configs.part(negatives.Caps, config.data)
     for task in map(TASKS.index, config.data.tasks):
         pairs = len(negatives.capped_pairs(dataset, caps, task, config.seed, 1)[0])
@@ -61,7 +67,13 @@ def fingerprint(config: UiaConfig) -> dict[str, str]:
     return datasets.open_source(config.data).fingerprint()
 
 
-def prepare(config: UiaConfig, workdir: Workdir, source: Source | None = None) -> Dataset:
+def prepare(
+    config: UiaConfig,
+    workdir: Workdir,
+    source: Source | None = None,
+    read: Callable[[Source, Reading], Dataset] = datasets.untokenized,
+    check: Callable[[Dataset], None] | None = None,
+) -> Dataset:
     source = source or datasets.open_source(config.data)
 
     def tokenize(dataset: Dataset, backbone: Backbone) -> Dataset:
@@ -77,8 +89,8 @@ def prepare(config: UiaConfig, workdir: Workdir, source: Source | None = None) -
         key=[configs.experiment(reading), config.model.longest],
         backbone=config.model.backbone,
         architectures=encoders.FAMILIES,
-        read=lambda: datasets.untokenized(source, reading),
-        check=lambda dataset: _check(config, dataset),
+        read=lambda: read(source, reading),
+        check=check or functools.partial(_check, config),
         tokenize=tokenize,
     )
 
@@ -100,13 +112,23 @@ def _train(config: UiaConfig, workdir: Workdir, dataset: Dataset) -> None:
     serving.save(workdir, retriever, weights, description, refit)
 
 
+def finish(
+    workdir: Workdir, train: Callable[[], None], score: Callable[[], results.Results]
+) -> results.Results:
+    """Does what is left of a prepared run, and makes again what has been damaged since."""
+    if not files.exists(workdir / "serving.json"):
+        train()
+    elif damaged := serving.damaged(workdir):
+        progress.say(f"Building again what is damaged: {', '.join(damaged)}.")
+        train()  # It finds its finished phases, and trains nothing.
+    return results.stored(workdir) or score()
+
+
 def run(config: UiaConfig, workdir: Workdir, source: Source | None = None) -> results.Results:
     dataset = prepare(config, workdir, source)
-    if files.exists(workdir / "metrics.json"):
-        return results.load(workdir)
-    if not files.exists(workdir / "serving.json"):
-        _train(config, workdir, dataset)
-    return evaluate(config, workdir)
+    return finish(
+        workdir, lambda: _train(config, workdir, dataset), lambda: evaluate(config, workdir)
+    )
 
 
 def _on_own_data(config: UiaConfig, imported: Retriever) -> tuple[Retriever, Dataset]:

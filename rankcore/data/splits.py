@@ -20,6 +20,11 @@ def by_time(times: np.ndarray) -> np.ndarray:
     return _by_place(np.argsort(np.argsort(times, kind="stable")))
 
 
+def by_moment(times: np.ndarray) -> np.ndarray:
+    """Like `by_time`, but events at one time stay together, in the split of the first of them."""
+    return _by_place(np.searchsorted(np.sort(times), times))
+
+
 def by_group(groups: np.ndarray, *seed: int) -> np.ndarray:
     """At random, with equal values of `groups` kept together."""
     distinct, member = np.unique(groups, return_inverse=True)
@@ -45,11 +50,15 @@ def by_recency(users: np.ndarray, times: np.ndarray) -> np.ndarray:
 def resolve(events: Events, method: str, otherwise: str = "request") -> str:
     """`auto` is the first that the events allow of `given`, `time` and `otherwise`."""
     timed = np.isfinite(events.time).all()
-    possible = {"given": (events.split >= 0).all(), "time": timed, "recency": timed}
+    possible = {
+        "given": (events.split >= 0).all(),
+        "time": timed,
+        "recency": timed and (events.user >= 0).all(),
+    }
     if method == "auto":
         return next((name for name in ("given", "time") if possible[name]), otherwise)
     if not possible.get(method, True):
-        column = "split" if method == "given" else "timestamp"
+        column = {"given": "split", "time": "timestamp"}.get(method, "user_id and a timestamp")
         raise UserError(f"data.split={method} needs a {column} on every event. Try `auto`.")
     return method
 

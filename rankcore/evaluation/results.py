@@ -25,6 +25,8 @@ class Section:
     systems: dict[str, metrics.PerQuery]  # MODEL first, then its baselines.
     audit: dict[str, dict[str, Any]]
     examples: dict[str, list[dict[str, Any]]]
+    # For each system, nDCG@10 on each kind of item, and its coverage.
+    reach: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +82,17 @@ def save(workdir: Workdir, results: Results) -> None:
     stored = {**vars(results), "sections": [vars(section) for section in results.sections]}
     files.write_json(workdir / "results.json", stored, indent=None)
     files.write_json(workdir / "metrics.json", results.metrics())
+
+
+def stored(workdir: Workdir) -> Results | None:
+    """None if the evaluation has not finished, or its files are damaged."""
+    try:
+        finished = files.exists(workdir / "metrics.json") and files.read_json(
+            workdir / "metrics.json"
+        )
+        return load(workdir) if finished else None
+    except files.Damaged:
+        return None
 
 
 def load(workdir: Workdir) -> Results:

@@ -37,7 +37,7 @@ def prepare(
                 f"{workdir.path} holds an imported model. Use --mode=evaluate or predict."
             )
         workdir.check_same(config, fingerprint)
-        if records.holds(workdir / STAGE):
+        if records.sound(workdir / STAGE):
             workdir.offer(STAGE, [fingerprint, backbone, key])
             return records.load(workdir / STAGE, kind)
     donor = workdir.donor(STAGE, [fingerprint, backbone, key])

@@ -6,13 +6,16 @@ be neutral about rows past those that it was fitted on.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from rankcore.config.lexical import Keywords
 from rankcore.data.schema import Events, Items
 from rankcore.signals.requests import NO_ROWS, Request
+from rankcore.signals.visits import Visits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,11 @@ class Evidence:
     known: np.ndarray  # The events that may be learnt from.
     source: np.ndarray  # Per event, the ESCI query or the user that it came from, or -1.
     embed: Callable[[Sequence[tuple[int, str]]], np.ndarray]  # Requests, each a task and a text.
+    keywords: Keywords = dataclasses.field(default_factory=Keywords)
+
+    @functools.cached_property
+    def visits(self) -> Visits:
+        return Visits.of(self.events, self.known, len(self.items.ids))
 
 
 class Change(NamedTuple):

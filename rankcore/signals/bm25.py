@@ -48,7 +48,7 @@ class Bm25:
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        return cls.build(evidence.items.texts)
+        return cls.build(evidence.items.texts, evidence.keywords, evidence.items.ids)
 
     def update(self, change: Change) -> Self:
         if not len(change.rows):

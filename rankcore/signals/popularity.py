@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from rankcore.data.splits import pair_codes
+from rankcore.signals import visits
 from rankcore.signals.base import Change, Evidence, Proposal
 from rankcore.signals.requests import Request
 
@@ -53,3 +54,15 @@ class Popularity:
 
     def update(self, change: Change) -> Self:
         return self
+
+
+class Recent(Popularity):
+    """What is popular now. Its scale does not depend on the log's length."""
+
+    name: ClassVar[str] = "recent"
+    HALF_LIFE = 0.04  # As a share of the visits.
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        counts = visits.recency(evidence.visits.times, cls.HALF_LIFE) @ evidence.visits.items
+        return cls.of_counts(counts / max(counts.mean(), 1e-9))

@@ -45,8 +45,9 @@ def section(
     dataset: Dataset, queries: Judged, systems: dict[str, list[Ranking]], folder: files.Path
 ) -> results.Section:
     """Scores each system, and writes the TREC files of the first."""
+    seen = {} if queries.title else seen_in_training(dataset, queries)
     rankings, items = systems[results.MODEL], dataset.items
-    stem = f"{SPLITS[queries.split]}.{TASKS[queries.task]}"
+    stem = f"{SPLITS[queries.split]}.{queries.name}"
     answers = [
         (name, items.ids.take(rows).to_pylist())
         for name, rows in zip(queries.names, queries.relevant, strict=True)
@@ -62,17 +63,18 @@ def section(
     def describe(query: int) -> dict[str, Any]:
         wanted, shown = queries.relevant[query], rankings[query].rows[: results.RESULTS_SHOWN]
         return {
-            "request": queries.requests[query].text,
+            "request": queries.requests[query].text
+            or " → ".join(items.texts.take(queries.requests[query].history.items[-3:]).to_pylist()),
             "wanted": items.texts.take(wanted[: results.RESULTS_SHOWN]).to_pylist(),
             "results": [(items.texts[row].as_py(), row in wanted) for row in shown.tolist()],
         }
 
     return results.Section(
         SPLITS[queries.split],
-        TASKS[queries.task],
+        queries.name,
         files.digest(answers),
         scores,
-        results.audit(seen_in_training(dataset, queries), queries.ranks(rankings), MEASURES),
+        results.audit(seen, queries.ranks(rankings), MEASURES),
         results.examples(scores[results.MODEL]["ndcg@10"], describe),
     )
 

@@ -54,6 +54,11 @@ class Judged:
     requests: list[Request]
     events: list[np.ndarray]
     relevant: list[np.ndarray]
+    title: str = ""  # Of queries that are derived from a log, and not its requests.
+
+    @property
+    def name(self) -> str:
+        return self.title or TASKS[self.task]
 
     def ranks(self, rankings: Sequence[Ranking]) -> list[np.ndarray]:
         pairs = zip(self.relevant, rankings, strict=True)

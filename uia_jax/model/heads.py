@@ -17,7 +17,7 @@ import numpy as np
 from rankcore.config import Execution
 from rankcore.data.ragged import Ragged
 from rankcore.data.schema import TASKS
-from rankcore.nn import encoders
+from rankcore.nn import encoders, whitening
 from rankcore.runtime.devices import Params
 from rankcore.text.backbone import Backbone
 from uia_jax.config import UiaModel
@@ -25,20 +25,15 @@ from uia_jax.model.encoder import Encoder
 
 ITEM = "item"
 ANY_TASK = "request"  # The one head of a model without task labels.
-WHITENED_FROM = 50_000  # Vectors are enough to estimate a covariance.
-RIDGE = 0.05  # Of the mean variance: keeps directions without variance from being blown up.
 BLEND_RATE = 10.0  # One number has far to go, so it moves faster than the matrices.
 
 
 def linear(vectors_NxD: np.ndarray) -> Params:
     """The parameters of heads without a hidden layer, whitened for these items."""
-    sample = np.asarray(vectors_NxD[:: len(vectors_NxD) // WHITENED_FROM + 1], np.float64)
-    mean, width = sample.mean(0), sample.shape[1]
-    variances, axes = np.linalg.eigh((sample - mean).T @ (sample - mean) / len(sample))
-    floor = RIDGE * variances.mean() + 1e-12
-    kernel = axes * (variances + floor) ** -0.5 @ axes.T
+    (mean, kernel), width = whitening.fit(vectors_NxD), vectors_NxD.shape[1]
+    unit = np.linalg.norm(vectors_NxD[:1000], axis=1).mean(keepdims=True) / width**0.5
     params = {
-        "whitening": {"mean": mean, "kernel": kernel, "unit": np.sqrt([(sample**2).mean()])},
+        "whitening": {"mean": mean, "kernel": kernel, "unit": unit},
         "shared": {"kernel": np.zeros((width, width)), "whiteness": np.zeros(1)},
     }
     return jax.tree.map(lambda array: array.astype(np.float32), params)
@@ -73,14 +68,14 @@ def name_of(params: Params, task: int | None) -> str:
 
 def apply(params: Params, name: str, vectors_NxD: Any, noise_NxD: Any, cosine: bool) -> jax.Array:
     """For training. Noise on the whitened vector keeps the heads from learning texts by heart."""
-    whitening, shared = jax.lax.stop_gradient(params["whitening"]), params["shared"]
-    white = (vectors_NxD - whitening["mean"]) @ whitening["kernel"] + noise_NxD
+    fixed, shared = jax.lax.stop_gradient(params["whitening"]), params["shared"]
+    white = (vectors_NxD - fixed["mean"]) @ fixed["kernel"] + noise_NxD
     whiteness = BLEND_RATE * shared["whiteness"]
     change = whiteness * white + white @ shared["kernel"]
     if has_hidden(params):
         up, down = params[name]["up"], params[name]["down"]
         change += jax.nn.relu(white @ up["kernel"] + up["bias"]) @ down["kernel"] + down["bias"]
-    vectors = (1 - whiteness) * vectors_NxD + whitening["unit"] * change
+    vectors = (1 - whiteness) * vectors_NxD + fixed["unit"] * change
     return encoders.unit(vectors) if cosine else vectors
 
 

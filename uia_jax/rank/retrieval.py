@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,6 +37,8 @@ class Settings:
 
 @dataclasses.dataclass(frozen=True)
 class Retriever:
+    depth: ClassVar[int] = blend.DEPTH
+
     encoder: Encoder
     catalogue: Catalogue
     settings: Settings
@@ -103,7 +106,7 @@ class Retriever:
     def rank(self, asked: Sequence[Request], k: int) -> list[Ranking]:
         blends = [self.blend_for(request) for request in asked]
         towers_only = all(each == TOWERS_ALONE for each in blends)
-        found = self.candidates(asked, k if towers_only else max(k, blend.DEPTH), towers_only)
+        found = self.candidates(asked, k if towers_only else max(k, self.depth), towers_only)
         return [candidates.rank(each, k) for candidates, each in zip(found, blends, strict=True)]
 
 

@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Mapping
 
-from rankcore.io import records
+from rankcore.io import files, records
 from rankcore.run import indexes, preparation
 from rankcore.run.workdir import Workdir
-from rankcore.runtime import devices
+from rankcore.runtime import devices, hosts
 from rankcore.signals import SIGNALS, Signal
 from rankcore.signals.blend import Weights
+from rankcore.signals.catalogue import Catalogue
 from rankcore.signals.requests import TASK_NAMES, Histories
 from uia_jax.config import UiaConfig
 from uia_jax.data.dataset import Dataset
@@ -17,8 +18,20 @@ from uia_jax.model import heads
 from uia_jax.model.personal_network import PersonalSpec
 from uia_jax.rank.personal import Personal
 from uia_jax.rank.retrieval import Retriever, Settings, as_indexed
+from uia_jax.train.workshop import UNTUNED
 
 HISTORIES = "histories"
+SPARE_GENERATION = -1
+
+
+def _mend(workdir: Workdir, generation: int, catalogue: Catalogue) -> None:
+    """Replaces the generation's own files, and so keeps the journal that lies among them."""
+    indexes.save(workdir, SPARE_GENERATION, catalogue)
+    spare = workdir / f"index/{SPARE_GENERATION}"
+    for path in list(spare.iterdir()) if hosts.is_lead() else ():
+        (workdir / f"index/{generation}").mkdir(exist_ok=True)
+        path.replace(workdir / f"index/{generation}/{path.name}")
+    files.remove(spare)
 
 
 def save(
@@ -32,6 +45,11 @@ def save(
 
     A `refit` retriever, with the name of its towers, answers requests in the first one's place.
     """
+    if files.exists(workdir / "serving.json"):  # A repair, which must leave the updates alone.
+        for generation, each in enumerate([retriever, *(refit[:1] if refit else ())]):
+            if f"index/{generation}" in damaged(workdir):
+                _mend(workdir, generation, each.catalogue)
+        return
     indexes.save(workdir, 0, retriever.catalogue)
     record = {
         "description": description,
@@ -55,6 +73,24 @@ def save(
             "evaluated": dict(weights),
         }
     workdir.serve(record)
+
+
+def damaged(workdir: Workdir) -> list[str]:
+    """What a run can make again of all that serving reads. Other damage raises `files.Damaged`."""
+    record, generation = workdir.serving, workdir.serving["generation"]
+    refit = ["index/1"] if record["evaluated"] and generation == 1 else []
+    extras = [name for name in (HISTORIES, "policy") if files.exists(workdir / name)]
+    found = [name for name in ("index/0", *refit, *extras) if not records.sound(workdir / name)]
+    for name in sorted({part for each in record["weights"].values() for part in each.split("+")}):
+        try:
+            workdir.load_weights(name)
+        except files.Damaged:
+            if name != UNTUNED:
+                raise
+            found.append(f"weights/{name}")
+    if generation and not found:
+        indexes.load(workdir, generation)
+    return found
 
 
 def load(

@@ -102,6 +102,10 @@ class Workshop:
         towers = {name: tower for name, tower in params.items() if name != "heads"}
         return self._encoder(dataclasses.replace(model, task_label=False), towers)
 
+    def encoder(self, model: UiaModel, name: str) -> Encoder:
+        """Of the named weights' towers, without heads or task labels."""
+        return self._plain(model, devices.replicate(self.weights(model, name)))
+
     def _item_vectors(self, model: UiaModel, params: Params) -> np.ndarray:
         """Before any heads."""
         checksum, dataset = devices.checksum(params["item"]), self.dataset
@@ -136,7 +140,7 @@ class Workshop:
         if "heads" in params:
             vectors = heads.Folded.of(params["heads"], None)(vectors, encoder.towers.cosine)
         evidence = evidence_of(self.dataset, encoder, vectors)
-        signals = Dense(vectors), self.bm25, Popularity.fit(evidence)
+        signals = Dense.fit(evidence), self.bm25, Popularity.fit(evidence)
         return Retriever(encoder, Catalogue.of(self.dataset.items, signals), settings)
 
     def open(self, model: UiaModel, name: str, settings: Settings) -> Retriever:

@@ -1,0 +1,122 @@
+"""What is chosen along with a request's items, or with those of its user's history."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from rankcore.signals import visits as visiting
+from rankcore.signals.base import Change, Evidence, Proposal
+from rankcore.signals.links import NO_KEYS, Keys, Links, strongest
+from rankcore.signals.requests import RECOMMEND, Request
+
+HALF_LIFE = 0.15  # As a share of the visits.
+SHRINKAGE = 2.0  # Visits without a partner that every item is given, so one visit proves little.
+HISTORY_ITEMS = 100
+# Pairs grow with the square of a group's size, and a huge group says little about any of them.
+MAX_GROUP = 200
+EASE_ITEMS = 5000  # The most chosen ones. Its cost grows with the cube of this.
+
+
+def _capped(groups: scipy.sparse.csr_array, limit: int) -> scipy.sparse.csr_array:
+    """Thins each row at random to about `limit` entries."""
+    sizes, thinned = np.diff(groups.indptr), groups.copy()
+    thinned.data *= np.random.default_rng(0).random(groups.nnz) * np.repeat(sizes, sizes) < limit
+    thinned.eliminate_zeros()
+    return thinned
+
+
+def _scaled(weights: np.ndarray, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+    return scipy.sparse.diags_array(weights.astype(np.float32)) @ matrix
+
+
+def _chances(
+    visits: visiting.Visits, asked: scipy.sparse.csr_array, then: scipy.sparse.csr_array
+) -> Links:
+    """Of an item of `then`, given that an item picked from the same row of `asked` is this one."""
+    weights = visiting.recency(visits.times, HALF_LIFE) / np.maximum(np.diff(asked.indptr), 1)
+    weights *= np.diff(then.indptr) > 0
+    given = _scaled(weights, asked).T.tocsr()
+    prior = SHRINKAGE * (given.data.mean() if given.nnz else 1)
+    return Links.between_items(_scaled(1 / (given.sum(1) + prior), given), then)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ItemLinks:
+    decay: ClassVar[float]  # Of a history's visits.
+
+    links: Links
+
+    def _keys(self, request: Request) -> Keys:
+        if request.task != RECOMMEND:
+            return np.array(request.items, int), np.ones(len(request.items)) / max(
+                len(request.items), 1
+            )
+        items, shares = strongest(*visiting.habits(request.history, self.decay), HISTORY_ITEMS)
+        return (items, shares / shares.sum()) if len(items) else NO_KEYS
+
+    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
+        return self.links.propose(requests, [self._keys(request) for request in requests], depth)
+
+    def update(self, change: Change) -> Self:
+        return self
+
+
+class Together(_ItemLinks):
+    """The chance of an item in a visit that has this one. Recent visits count more."""
+
+    name: ClassVar[str] = "together"
+    decay = 0.8
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        visits = evidence.visits
+        groups = _capped(_scaled(visits.sizes > 1, visits.items), MAX_GROUP)
+        return cls(_chances(visits, groups, groups))
+
+
+class Follows(_ItemLinks):
+    """The chance of an item in the user's next few visits."""
+
+    name: ClassVar[str] = "follows"
+    decay = 0.5
+    LAGS = 3
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        visits = evidence.visits
+        groups = _capped(_scaled(visits.users >= 0, visits.items), MAX_GROUP // 4)
+        ahead = scipy.sparse.csr_array((len(visits), len(visits)), dtype=np.float32)
+        for lag in range(1, min(cls.LAGS + 1, len(visits))):
+            same = (visits.users[lag:] == visits.users[:-lag]) * np.float32(0.5**lag)
+            ahead += scipy.sparse.diags_array(same, offsets=lag, shape=ahead.shape)
+        return cls(_chances(visits, groups, ahead @ groups))
+
+
+class Ease(_ItemLinks):
+    """A ridge regression of each item on all others (Steck 2019), over users or else visits."""
+
+    name: ClassVar[str] = "ease"
+    decay = 0.95
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        visits, size = evidence.visits, evidence.visits.item_count
+        owner = visits.users[visits.of_event] if (visits.users >= 0).any() else visits.of_event
+        groups = visiting.flags(
+            owner[owner >= 0], visits.item[owner >= 0], (owner.max(initial=0) + 1, size)
+        )
+        groups = _capped(_scaled(np.diff(groups.indptr) > 1, groups), 5 * MAX_GROUP)
+        counts, rows = groups.sum(0), [NO_KEYS] * size
+        items = np.sort(np.argsort(-counts, kind="stable")[: min(EASE_ITEMS, (counts > 0).sum())])
+        if len(items):
+            gram = (groups[:, items].T @ groups[:, items]).toarray()
+            gram[np.diag_indices(len(items))] += 20 + 5 * counts[items].mean()
+            inverse = scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos")
+            diagonal = inverse.diagonal().copy()
+            for item, row in zip(items, inverse, strict=True):
+                rows[item] = strongest(items, -row / diagonal)  # Its own weight is -1, and goes.
+        return cls(Links.of(rows, size))

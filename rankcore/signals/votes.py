@@ -1,0 +1,152 @@
+"""What was chosen for this request, or for the requests most like it."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+import scipy.special
+
+from rankcore.data.ragged import Ragged
+from rankcore.data.schema import SIMILAR, TASKS
+from rankcore.nn import whitening
+from rankcore.signals.base import SILENCE, Change, Evidence, Proposal
+from rankcore.signals.bm25 import Bm25
+from rankcore.signals.dense import Dense
+from rankcore.signals.links import NO_KEYS, Keys, Links
+from rankcore.signals.requests import TASK_NAMES, Request
+
+NEIGHBOURS = 20
+COSINE_SHARPNESS, BM25_SHARPNESS = 10, 4
+
+
+def _ballots(evidence: Evidence) -> Iterable[tuple[str, pa.Array, Links]]:
+    """For each task, its requests' texts, and their items: 1 for a request's most chosen."""
+    events, size = evidence.events, len(evidence.items.ids)
+    texts = pa.concat_arrays([evidence.items.texts, events.queries])
+    for task, name in enumerate(TASKS):
+        rows = evidence.known[events.task[evidence.known] == task]
+        if len(rows):
+            asked, request = np.unique(events.request[rows], return_inverse=True)
+            pairs = np.ones(len(rows), np.float32), (request, events.item[rows])
+            counts = scipy.sparse.csr_array(pairs, (len(asked), size))
+            most = np.repeat(
+                np.maximum.reduceat(counts.data, counts.indptr[:-1]), np.diff(counts.indptr)
+            )
+            yield (
+                name,
+                texts.take(asked),
+                Links(Ragged(counts.indices, counts.indptr), counts.data / most, size),
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Votes:
+    chosen: dict[str, Links]  # By task, from its training requests.
+
+    def _voters(self, task: str, requests: list[Request]) -> list[Keys]:
+        raise NotImplementedError
+
+    def propose(self, requests: Sequence[Request], depth: int) -> list[Proposal]:
+        proposals = [SILENCE] * len(requests)
+        for task, links in self.chosen.items():
+            places = [at for at, each in enumerate(requests) if TASK_NAMES[each.task] == task]
+            if group := [requests[at] for at in places]:
+                found = links.propose(group, self._voters(task, group), depth)
+                for at, proposal in zip(places, found, strict=True):
+                    proposals[at] = proposal
+        return proposals
+
+    def update(self, change: Change) -> Self:
+        return self
+
+
+@dataclasses.dataclass(frozen=True)
+class Chosen(_Votes):
+    """By the same request, whatever its case and spaces."""
+
+    name: ClassVar[str] = "chosen"
+
+    texts: dict[str, pa.Array]
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        ballots = list(_ballots(evidence))
+        return cls(
+            {task: links for task, _, links in ballots}, {task: texts for task, texts, _ in ballots}
+        )
+
+    @functools.cached_property
+    def _rows(self) -> dict[tuple[str, ...], list[int]]:
+        rows: dict[tuple[str, ...], list[int]] = {}
+        for task, texts in self.texts.items():
+            for row, text in enumerate(texts.to_pylist()):
+                rows.setdefault((task, *text.casefold().split()), []).append(row)
+        return rows
+
+    def _voters(self, task: str, requests: list[Request]) -> list[Keys]:
+        found = (self._rows.get((task, *each.text.casefold().split())) for each in requests)
+        return [
+            (np.array(rows), np.full(len(rows), 1 / len(rows))) if rows else NO_KEYS
+            for rows in found
+        ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Neighbours(_Votes):
+    """By the nearest requests' whitened vectors."""
+
+    name: ClassVar[str] = "neighbours"
+
+    mean: np.ndarray
+    kernel: np.ndarray
+    indexes: dict[str, Dense]
+
+    def _white(self, vectors: np.ndarray) -> np.ndarray:
+        white = (vectors - self.mean) @ self.kernel
+        return white / np.maximum(np.linalg.norm(white, axis=1, keepdims=True), 1e-12)
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        fitted = cls({}, *whitening.fit(evidence.vectors), {})
+        for task, texts, links in _ballots(evidence):
+            vectors = evidence.embed([(TASKS.index(task), text) for text in texts.to_pylist()])
+            fitted.chosen[task], fitted.indexes[task] = links, Dense(fitted._white(vectors))
+        return fitted
+
+    def _voters(self, task: str, requests: list[Request]) -> list[Keys]:
+        white = self._white(np.stack([request.vector for request in requests]))
+        found = self.indexes[task].propose(
+            [Request(SIMILAR, "", vector=v) for v in white], NEIGHBOURS
+        )
+        return [
+            (each.rows, scipy.special.softmax(COSINE_SHARPNESS * each.scores)) for each in found
+        ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Namesakes(_Votes):
+    """By the nearest requests' words."""
+
+    name: ClassVar[str] = "namesakes"
+
+    indexes: dict[str, Bm25]
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        ballots, plain = (
+            list(_ballots(evidence)),
+            dataclasses.replace(evidence.keywords, forgiving=False),
+        )
+        indexes = {task: Bm25.build(texts, plain) for task, texts, _ in ballots}
+        return cls({task: links for task, _, links in ballots}, indexes)
+
+    def _voters(self, task: str, requests: list[Request]) -> list[Keys]:
+        found = self.indexes[task].propose(
+            [Request(SIMILAR, each.text) for each in requests], NEIGHBOURS
+        )
+        weights = ((each.rows, each.scores**BM25_SHARPNESS) for each in found)
+        return [(rows, each / max(each.sum(), 1)) for rows, each in weights]

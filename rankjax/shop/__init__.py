@@ -1,0 +1,1 @@
+"""Search, shelves and recommendations from a shop's log, by every signal that it supports."""

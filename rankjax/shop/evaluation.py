@@ -1,0 +1,104 @@
+"""Scores the blend beside each signal alone, overall and by how well an item is known."""
+
+import dataclasses
+
+import numpy as np
+
+from rankcore.data.schema import TEST, TRAIN, VALID
+from rankcore.evaluation import results
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
+from rankcore.signals.blend import Ranking, Weights
+from rankcore.signals.requests import TASK_NAMES, Histories
+from rankjax.shop import queries
+from uia_jax.data.dataset import Dataset
+from uia_jax.evaluation import protocol
+from uia_jax.evaluation.queries import MEASURES, Judged, Judging
+from uia_jax.rank.retrieval import Retriever
+
+DEPTH, HEAD_SHARE = 50, 0.2
+TITLES = {
+    "heads": "UIA's heads",
+    "towers": "Untuned text vectors",
+    "bm25": "BM25",
+    "next_item": "Next-item model",
+    "together": "Co-purchase counts",
+    "follows": "Next-visit counts",
+    "ease": "EASE",
+    "repeats": "Buy it again",
+    "chosen": "Chosen for this request",
+    "neighbours": "Chosen for neighbours by vector",
+    "namesakes": "Chosen for neighbours by words",
+    "recent": "Recent popularity",
+    "popularity": "Popularity",
+}
+
+
+def _rankings(retriever: Retriever, asked: Judged) -> dict[str, list[Ranking]]:
+    """Where a signal alone has nothing more to say, what is popular now fills its list."""
+    names = [name for name in TITLES if name in retriever.catalogue.signals]
+    alone = {name: Weights({"recent": 1e-9} | {name: 1}) for name in names}
+    systems: dict[str, list[Ranking]] = {name: [] for name in (results.MODEL, *names)}
+    speaking = {results.MODEL}
+    for found in retriever.candidates(asked.requests, retriever.depth):
+        speaking.update(name for name in names if found.scores[name].any())
+        for name, blend in {results.MODEL: retriever.blend_for(found.request), **alone}.items():
+            systems[name].append(found.rank(blend, DEPTH))
+    return {TITLES.get(name, name): each for name, each in systems.items() if name in speaking}
+
+
+def _kinds(dataset: Dataset) -> dict[str, np.ndarray]:
+    """Flags each item by how often training saw it."""
+    events = dataset.events
+    counts = np.bincount(events.item[events.split == TRAIN], minlength=dataset.item_count)
+    head = np.argsort(np.argsort(-counts, kind="stable")) < HEAD_SHARE * np.count_nonzero(counts)
+    return {"head": head, "tail": ~head & (counts > 0), "new": counts == 0}
+
+
+def _reach(
+    asked: Judged, rankings: list[Ranking], kinds: dict[str, np.ndarray]
+) -> dict[str, float]:
+    ranks, reach = asked.ranks(rankings), {}
+    for kind, flags in kinds.items():
+        parts = (each[flags[wanted]] for each, wanted in zip(ranks, asked.relevant, strict=True))
+        if values := [MEASURES["ndcg@10"](part) for part in parts if len(part)]:
+            reach[kind] = float(np.mean(values))
+    shown = np.unique(np.concatenate([ranking.rows[:10] for ranking in rankings]))
+    return reach | {"coverage": len(shown) / len(kinds["new"])}
+
+
+def summary(dataset: Dataset) -> str:
+    events = dataset.events
+    return (
+        f"{dataset.item_count:,} items, {len(events.item):,} events, {len(events.users):,} users."
+    )
+
+
+def evaluate(
+    retriever: Retriever, dataset: Dataset, judging: Judging, repeats: bool, workdir: Workdir
+) -> results.Results:
+    histories, kinds, sections = Histories.of(dataset.items, dataset.events), _kinds(dataset), []
+    for split, cap in [(VALID, judging.evaluation.max_validation_requests), (TEST, None)]:
+        for asked in queries.judged(dataset, histories, judging, split, repeats, cap):
+            systems = _rankings(retriever, asked)
+            section = protocol.section(dataset, asked, systems, workdir / "rankings")
+            shown = systems if split == TEST else {}
+            reach = {name: _reach(asked, rankings, kinds) for name, rankings in shown.items()}
+            sections.append(dataclasses.replace(section, reach=reach))
+    tested = {section.task for section in sections if section.split == "test"}
+    if untested := ", ".join(task for task in TASK_NAMES if task not in tested):
+        progress.say(f"Not evaluated, since the log has no held-out labels for them: {untested}.")
+    described = protocol.protocol(dataset, judging) | {
+        "Data": summary(dataset),
+        "Queries": "Each distinct request of a split. From a log: one item of each order, for its "
+        "others; and each returning user's first visit, from their history. recommend_new leaves "
+        "out what the user already had.",
+        "Fitted on": "The signals on train, and the blend on valid, which thus scores high.",
+        "Not evaluated": untested and f"{untested}: no labels, so served by text.",
+    }
+    served = {"Served": workdir.serving["description"]}
+    found = results.Results(
+        sections, served | {key: text for key, text in described.items() if text}
+    )
+    results.save(workdir, found)
+    return found

@@ -1,0 +1,198 @@
+"""Fits every signal on some of a shop's events, and the blends on `valid`."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rankcore.config import TrainConfig
+from rankcore.data import tables
+from rankcore.data.schema import TASKS, TRAIN
+from rankcore.runtime import progress
+from rankcore.runtime.devices import Params
+from rankcore.signals import SIGNALS, Signal, trees
+from rankcore.signals.base import Evidence
+from rankcore.signals.blend import Blend, Ranking, Weights
+from rankcore.signals.catalogue import Catalogue
+from rankcore.signals.requests import RECOMMEND, TASK_NAMES, Histories
+from rankcore.train import loop
+from rankjax.shop import retrieval
+from rankjax.shop.config import ShopConfig
+from rankjax.shop.learnt import Heads, NextItem
+from uia_jax.data.dataset import Dataset
+from uia_jax.evaluation.queries import Judged
+from uia_jax.model.towers import Towers
+from uia_jax.rank.retrieval import Retriever
+from uia_jax.train import recipe
+from uia_jax.train.settings import Fitting, Tuning
+from uia_jax.train.workshop import UNTUNED, Workshop
+from unitrec_jax.config import next_item_training
+from unitrec_jax.data import attributes
+from unitrec_jax.data.sequences import Sequences
+from unitrec_jax.train import next_item
+
+FROM_LOG = ("popularity", "recent", "together", "follows", "ease", "repeats")
+FROM_PAIRS = ("towers", "chosen", "neighbours", "namesakes")
+NEXT_ITEM, NEXT_ITEM_REFIT = 4, 6  # The phases' numbers, among those of UIA's recipe.
+
+
+class Trained(NamedTuple):
+    """The names of stored weights. None where the log gave nothing to learn from."""
+
+    heads: str | None = None
+    next_item: str | None = None
+
+
+def _evidence(workshop: Workshop, config: ShopConfig, dataset: Dataset) -> Evidence:
+    frozen = workshop.frozen(config.model, UNTUNED)
+
+    def embed(asked: Sequence[tuple[int, str]]) -> np.ndarray:
+        return frozen.requests(
+            tables.positions(tables.strings([text for _, text in asked]), dataset.texts)
+        )
+
+    known = np.flatnonzero(dataset.events.split == TRAIN)
+    return Evidence(
+        dataset.items, frozen.items, dataset.events, known, dataset.source, embed, config.keywords
+    )
+
+
+def _trained_tasks(workshop: Workshop, config: ShopConfig) -> list[str]:
+    return [
+        task for task in config.data.tasks if len(workshop.dataset.rows(TRAIN, TASKS.index(task)))
+    ]
+
+
+def _heads(workshop: Workshop, config: ShopConfig, before: Trained | None) -> str | None:
+    fitting = Fitting(Tuning.of(config), config.heads)
+    if before:
+        return before.heads and recipe.refitted(workshop, fitting, before.heads)
+    return recipe.catalogue(workshop, fitting, False) if _trained_tasks(workshop, config) else None
+
+
+def _next_item_training(config: ShopConfig, minutes_share: float, refit: bool) -> TrainConfig:
+    own, shared = next_item_training(), config.train
+    share, rate = (recipe.REFIT_SHARE, recipe.REFIT_RATE) if refit else (1.0, 1.0)
+    return dataclasses.replace(
+        shared,
+        **{
+            key: getattr(own, key)
+            for key in ("batch_size", "warmup_share", "beta2", "weight_decay", "schedule")
+        },
+        learning_rate=rate * own.learning_rate,
+        fresh_learning_rate=None,
+        epochs=max(1, round(share * config.next_item_epochs)),
+        cpu_minutes=shared.cpu_minutes and share * minutes_share * shared.cpu_minutes,
+    )
+
+
+def _next_item(
+    workshop: Workshop,
+    config: ShopConfig,
+    log: Evidence,
+    minutes_share: float,
+    validation: Sequence[Judged],
+    start: str | None,
+) -> str | None:
+    usable = np.zeros(len(log.events.item), bool)
+    usable[log.known] = True
+    histories = Histories.of(log.items, log.events, usable)
+    bought, codes = (
+        Sequences.of(histories.items, histories.times),
+        attributes.codes(log.items.attributes, len(log.vectors)),
+    )
+    if not config.next_item_epochs or bought.lengths.max(initial=0) < 2:
+        return None
+    asked = [each for each in validation if each.task == RECOMMEND]
+    train = _next_item_training(config, minutes_share, bool(start))
+
+    def validate(params: Params) -> dict[str, float]:
+        signal = NextItem.of(config.next_item, params, log.vectors, codes)
+        return {
+            each.name: each.ndcg(
+                [Ranking(p.rows, p.scores) for p in signal.propose(each.requests, 10)]
+            )
+            for each in asked
+        }
+
+    def objective() -> loop.Objective:
+        fresh = next_item.objective(
+            config.next_item, train, log.vectors, codes, bought, config.seed
+        )
+        initial = workshop.workdir.load_weights(start) if start else fresh.initial
+        return dataclasses.replace(fresh, initial=initial, validate=validate if asked else None)
+
+    phase, title = (
+        (NEXT_ITEM_REFIT, "Refitting the next-item model")
+        if start
+        else (NEXT_ITEM, "The next-item model")
+    )
+    return loop.train(workshop.workdir, phase, train, objective, workshop.key(config), title)
+
+
+def catalogue(
+    workshop: Workshop,
+    config: ShopConfig,
+    dataset: Dataset,
+    validation: Sequence[Judged] = (),
+    before: Trained | None = None,
+) -> tuple[Catalogue, Trained]:
+    """From the `train` events of `dataset`, whose pairs `workshop` holds. `before` is refitted."""
+    log, pairs = (_evidence(workshop, config, each) for each in (dataset, workshop.dataset))
+    trained = Trained()
+    if config.train.max_steps != 0:
+        heads = _heads(workshop, config, before)
+        share = 1 - config.heads.time_share if heads else 1
+        start = before.next_item if before else None
+        wanted = start or not before
+        trained = Trained(
+            heads, _next_item(workshop, config, log, share, validation, start) if wanted else None
+        )
+    progress.say("Fitting the signals that count.")
+    signals: list[Signal] = [SIGNALS[name].fit(pairs) for name in FROM_PAIRS]
+    signals += [workshop.bm25, *(SIGNALS[name].fit(log) for name in FROM_LOG)]
+    if trained.heads:
+        params, cosine = (
+            workshop.weights(config.model, trained.heads)["heads"],
+            Towers.of(config.model, workshop.workdir.backbone).cosine,
+        )
+        signals.append(Heads.of(params, log.vectors, _trained_tasks(workshop, config), cosine))
+    if trained.next_item:
+        params, codes = (
+            workshop.workdir.load_weights(trained.next_item),
+            attributes.codes(log.items.attributes, len(log.vectors)),
+        )
+        signals.append(NextItem.of(config.next_item, params, log.vectors, codes))
+    return Catalogue.of(dataset.items, signals), trained
+
+
+def _blend(retriever: Retriever, task: int, sets: Sequence[Judged]) -> Blend:
+    """The best of the task's prior and of each signal with a little of it; then trees on that."""
+    columns = (
+        [value for each in sets for value in getattr(each, name)]
+        for name in ("names", "requests", "relevant")
+    )
+    names, requests, relevant = columns
+    asked = Judged(sets[0].split, task, names, requests, [], relevant)
+    found, prior = list(retriever.candidates(requests, retriever.depth)), retrieval.PRIORS[task]
+    quality = functools.partial(asked.quality, found)
+    faint = {name: weight / 1000 for name, weight in prior.items()}
+    speaking = [name for name in found[0].scores if any(each.scores[name].any() for each in found)]
+    starts = [Weights(prior)]
+    if len(found) >= trees.MIN_QUERIES // 2:
+        starts += [Weights(faint | {name: 1}) for name in speaking]
+        starts += [Weights({"heads": 1, "bm25": prior.get("bm25", 0)})] * ("heads" in speaking)
+    base = max(starts, key=quality)
+    chosen = trees.fit(base, found, relevant, [name.partition("#")[0] for name in names]) or base
+    progress.say(f"Blending {TASK_NAMES[task]} on {len(found):,} valid queries: {chosen}.")
+    return chosen
+
+
+def blends(retriever: Retriever, validation: Sequence[Judged]) -> dict[tuple[int, bool], Blend]:
+    by_task = {
+        each.task: [other for other in validation if other.task == each.task] for each in validation
+    }
+    learnt = {(task, False): _blend(retriever, task, sets) for task, sets in by_task.items()}
+    return retrieval.priors() | learnt

@@ -1,0 +1,104 @@
+"""The questions that a split of a shop's log can put, with their answers."""
+
+import numpy as np
+
+from rankcore.data.schema import COMPLEMENT
+from rankcore.signals.requests import NO_HISTORY, NO_ROWS, RECOMMEND, Histories, Request, timed
+from rankjax.shop import dataset as datasets
+from uia_jax.data.dataset import Dataset
+from uia_jax.evaluation import queries
+from uia_jax.evaluation.queries import Judged, Judging
+
+HISTORY = 2000  # The latest lines that signals read. Without repeats, all of them are left out.
+
+
+def recommendation(user: int, histories: Histories, time: float, repeats: bool) -> Request:
+    history = histories.before(user, time, len(histories.times))
+    barred = NO_ROWS if repeats else np.unique(history.items)
+    return Request(RECOMMEND, "", user=user, history=history[-HISTORY:], barred=barred)
+
+
+def _add(judged: Judged, name: str, request: Request, relevant: np.ndarray) -> None:
+    if len(relevant):
+        judged.names.append(name)
+        judged.requests.append(request)
+        judged.relevant.append(relevant)
+
+
+def _some(rng: np.random.Generator, rows: np.ndarray, limit: int | None) -> list[int]:
+    return sorted(rng.permutation(rows)[:limit].tolist())
+
+
+def _together(
+    dataset: Dataset, histories: Histories | None, split: int, limit: int | None, seed: int
+) -> Judged:
+    """One item of each order, for its others. With `histories`, some bring a user or a basket."""
+    orders, rng = datasets.orders_in(dataset, split), np.random.default_rng([seed, split])
+    judged = Judged(split, COMPLEMENT, [], [], [], [], "complement")
+    for order in _some(rng, np.flatnonzero(orders.sizes > 1), limit):
+        items = rng.permutation(
+            orders.items.indices[slice(*orders.items.indptr[order : order + 2])]
+        )
+        count, history = 1, NO_HISTORY
+        if histories and rng.random() < 0.25:
+            count = int(rng.integers(1, min(len(items), 10)))
+        if histories and rng.random() < 0.3:
+            history = histories.before(orders.users[order], orders.times[order], HISTORY)
+        text = dataset.items.texts[items[0]].as_py()
+        request = Request(COMPLEMENT, text, tuple(items[:count].tolist()), history=history)
+        _add(
+            judged,
+            f"{dataset.items.ids[items[0]].as_py()}#{order}",
+            request,
+            np.sort(items[count:]),
+        )
+    return judged
+
+
+def _next_visit(
+    dataset: Dataset,
+    histories: Histories,
+    split: int,
+    limit: int | None,
+    seed: int,
+    repeats: bool,
+    title: str,
+) -> Judged:
+    """Each returning user's first visit in the split, from all that they did before it."""
+    visits = datasets.visits_in(dataset, split, timed(dataset.events))
+    firsts = np.unique(visits.users, return_index=True)[1]
+    began = histories.times[histories.items.offsets[visits.users[firsts]]]
+    judged = Judged(split, RECOMMEND, [], [], [], [], title)
+    for visit in _some(
+        np.random.default_rng([seed, split]), firsts[began < visits.times[firsts]], limit
+    ):
+        user = int(visits.users[visit])
+        request = recommendation(user, histories, visits.times[visit], repeats)
+        items = visits.items.indices[slice(*visits.items.indptr[visit : visit + 2])]
+        _add(
+            judged, dataset.events.users[user].as_py(), request, np.setdiff1d(items, request.barred)
+        )
+    return judged
+
+
+def judged(
+    dataset: Dataset,
+    histories: Histories,
+    judging: Judging,
+    split: int,
+    repeats: bool,
+    cap: int | None = None,
+    varied: bool = False,
+) -> list[Judged]:
+    """Every task that the split has answers for. The blend learns from `varied` queries."""
+    limit, seed = (
+        min(filter(None, [cap, judging.evaluation.max_requests]), default=None),
+        judging.split_seed,
+    )
+    found = queries.judged(dataset, judging, split, cap)
+    if "complement" in judging.tasks:
+        found.append(_together(dataset, histories if varied else None, split, limit, seed))
+    found.append(_next_visit(dataset, histories, split, limit, seed, repeats, "recommend"))
+    if repeats:
+        found.append(_next_visit(dataset, histories, split, limit, seed, False, "recommend_new"))
+    return [each for each in found if each.requests]

@@ -1,0 +1,94 @@
+"""Ranks by every signal, and stores what that needs beyond a UIA workdir."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rankcore.data.schema import COMPLEMENT, SEARCH, SIMILAR
+from rankcore.io import records
+from rankcore.run.workdir import Workdir
+from rankcore.signals import SIGNALS, blend, visits
+from rankcore.signals.blend import Blend, Weights
+from rankcore.signals.requests import RECOMMEND, TASK_NAMES, Request
+from rankcore.signals.trees import Trees
+from rankjax.shop.config import ShopConfig
+from rankjax.shop.learnt import Heads, NextItem
+from uia_jax.rank.retrieval import Retriever
+from uia_jax.serve import serving
+
+SIGNALS.update({Heads.name: Heads, NextItem.name: NextItem})  # They need both model packages.
+
+TEXT = {"towers": 1, "bm25": 0.4}
+# For a task without labels, and as a start for the others.
+PRIORS = {
+    SEARCH: TEXT | {"chosen": 0.5},
+    SIMILAR: TEXT | {"chosen": 0.5},
+    COMPLEMENT: {"towers": 0.2, "bm25": 0.05, "chosen": 0.5, "together": 1},
+    RECOMMEND: {"towers": 0.05, "recent": 0.1, "repeats": 1, "follows": 1, "ease": 1},
+}
+HISTORY_DECAY = 0.7
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """How the shop answers."""
+
+    repeats: bool  # Whether `recommend` returns what the user already has, unless it is told.
+    visit_size: int  # The typical one, by which a history without times is cut into visits.
+    trees: dict[str, Trees]  # By task. They take the place of its weights in `serving.json`.
+
+
+@dataclasses.dataclass(frozen=True)
+class ShopRetriever(Retriever):
+    depth = 64
+
+    def _vector(self, request: Request, of_text: np.ndarray) -> np.ndarray:
+        items = self.catalogue.towers.vectors
+        if request.task == RECOMMEND:
+            rows, weights = visits.habits(request.history, HISTORY_DECAY)
+            vector = weights.astype(np.float32) @ items[rows]
+        elif len(request.items) > 1:
+            vector = items[np.array(request.items)].mean(0)
+        else:
+            return of_text
+        return vector / max(float(np.linalg.norm(vector)), 1e-12)
+
+    def embed(self, asked: Sequence[Request]) -> np.ndarray:
+        """Of a basket or a history, the mean of its items'."""
+        worded = [at for at, request in enumerate(asked) if request.task != RECOMMEND]
+        vectors = np.zeros((len(asked), self.encoder.towers.width), np.float32)
+        vectors[worded] = super().embed([asked[at] for at in worded])
+        return np.stack([self._vector(*pair) for pair in zip(asked, vectors, strict=True)])
+
+    def blend_for(self, request: Request) -> Blend:
+        if request.task == RECOMMEND and not len(request.history):
+            return blend.alone("recent")
+        return super().blend_for(request)
+
+
+def priors() -> dict[tuple[int, bool], Blend]:
+    return {(task, False): Weights(weights) for task, weights in PRIORS.items()}
+
+
+def save_policy(
+    workdir: Workdir, repeats: bool, visit_size: int, blends: Mapping[tuple[int, bool], Blend]
+) -> None:
+    trees = {
+        TASK_NAMES[task]: each for (task, _), each in blends.items() if isinstance(each, Trees)
+    }
+    records.save(workdir / "policy", Policy(repeats, visit_size, trees))
+
+
+def load_policy(workdir: Workdir) -> Policy:
+    return records.load(workdir / "policy", Policy)
+
+
+def load(
+    config: ShopConfig, workdir: Workdir, policy: Policy, generation: int | None = None
+) -> ShopRetriever:
+    plain = serving.load(config, workdir, generation)
+    trees = {(TASK_NAMES.index(task), False): each for task, each in policy.trees.items()}
+    return ShopRetriever(
+        plain.encoder, plain.catalogue, plain.settings, None, {**plain.blends, **trees}
+    )

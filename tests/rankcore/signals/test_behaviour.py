@@ -1,0 +1,147 @@
+"""The signals that count events, against their definitions, and the learnt blend."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from rankcore.data import tables
+from rankcore.data.schema import COMPLEMENT, SEARCH, Events, Items
+from rankcore.signals import SIGNALS, blend, links, trees
+from rankcore.signals.base import Evidence
+from rankcore.signals.blend import Candidates, Weights
+from rankcore.signals.requests import RECOMMEND, History, Request
+
+SIZE = 12
+ITEMS = Items(tables.strings(map(str, range(SIZE))), tables.strings(["text"] * SIZE))
+ROWS = np.arange(SIZE + 1)  # With an item that came later.
+
+
+def evidence(lines, queries=(), embed=None):
+    """From (user, time, item) lines, or (user, time, item, query) ones."""
+    user, time, item, query = np.array([(*line, -1)[:4] for line in lines]).T
+    task, users = np.where(query < 0, -1, SEARCH), tables.strings(map(str, range(user.max() + 1)))
+    events = Events(
+        item, task, query + SIZE, user, time * 1.0, 0 * item, tables.strings(queries), users
+    )
+    return Evidence(
+        ITEMS, np.eye(SIZE, dtype=np.float32), events, np.arange(len(item)), user, embed
+    )
+
+
+def scores(name, found, request):
+    (proposal,) = SIGNALS[name].fit(found).propose([request], 3)
+    every = proposal.score(ROWS)
+    assert proposal.scores.tolist() == sorted(every[:SIZE], reverse=True)[: len(proposal.rows)]
+    return every
+
+
+def after(*visits):
+    events = [(item, time, -1, "") for time, visit in enumerate(visits) for item in visit]
+    return Request(RECOMMEND, "", history=History.of(events))
+
+
+def test_a_small_order_says_more_than_a_large_one_and_a_recent_than_an_old():
+    old, small, large = (
+        [(0, 0, 0), (0, 0, 1)],
+        [(1, 9, 0), (1, 9, 2)],
+        [(2, 9, n) for n in (0, 3, 4, 5)],
+    )
+    found = scores("together", evidence(old + small + large), Request(COMPLEMENT, "", (0,)))
+    assert (
+        found[2] == pytest.approx(2 * found[3])
+        and found[3] > found[1] > 0 == found[0] == found[SIZE]
+    )
+
+
+def test_what_follows_stays_within_a_user():
+    found = scores(
+        "follows", evidence([(0, 0, 1), (0, 1, 2), (0, 2, 3), (1, 3, 4), (1, 4, 1)]), after([1])
+    )
+    assert np.flatnonzero(found).tolist() == [2, 3] and found[2] == pytest.approx(2 * found[3])
+
+
+def test_ease_is_each_items_ridge_regression_on_the_others():
+    had = np.random.default_rng(0).random((60, SIZE)) < 0.5
+    lines = [(user, item, item) for user, item in np.argwhere(had)]
+    others, ridge = had[:, 1:] * 1.0, 20 + 5 * had.sum(0).mean()
+    weights = np.linalg.solve(others.T @ others + ridge * np.eye(SIZE - 1), others.T @ had[:, 0])
+    source = 1 + int(weights.argmax())
+    assert scores("ease", evidence(lines), after([source]))[0] == pytest.approx(
+        weights.max(), rel=1e-4
+    )
+
+
+def test_the_product_is_the_same_in_blocks(monkeypatch):
+    matrix = scipy.sparse.random_array((30, 30), density=0.3, format="csr", rng=0)
+    monkeypatch.setattr(links, "PRODUCTS_AT_A_TIME", 200)
+    found = links.Links.between_items(matrix, matrix)._matrix.toarray()
+    np.testing.assert_allclose(found, (matrix @ matrix).toarray() * (1 - np.eye(30)), rtol=1e-5)
+
+
+def test_repeats_are_shares_of_the_recent_visits():
+    found = scores("repeats", evidence([(0, 0, 0)]), after([1, 2], [2, 3]))
+    assert found[1:4] == pytest.approx([0.85 / 1.85, 1, 1 / 1.85])
+
+
+def test_popular_now_is_not_popular_ever_and_a_new_item_is_average():
+    found = evidence([(time, time, 1 if time < 80 else 2) for time in range(100)])
+    ever, now = (scores(name, found, after()) for name in ("popularity", "recent"))
+    assert (ever.argmax(), now.argmax()) == (1, 2) and ever[SIZE] == pytest.approx(
+        ever[:SIZE].mean()
+    )
+
+
+def test_votes_come_from_the_request_or_from_those_like_it():
+    queries, eye = ["red kettle", "dog lead"], np.eye(SIZE, dtype=np.float32)
+    lines = [(0, 0, 1, 0), (1, 0, 1, 0), (2, 0, 2, 0), (3, 0, 7, 1)]
+    found = evidence(
+        lines, queries, embed=lambda asked: eye[[queries.index(text) for _, text in asked]]
+    )
+    assert scores("chosen", found, Request(SEARCH, " Red  KETTLE"))[[1, 2, 7]].tolist() == [
+        1,
+        0.5,
+        0,
+    ]
+    like = Request(SEARCH, "lead", vector=eye[1] + 0.1 * eye[0])
+    assert not scores("chosen", found, like).any()
+    assert (
+        scores("namesakes", found, like).argmax() == scores("neighbours", found, like).argmax() == 7
+    )
+
+
+def planted(rule):
+    rng, rows = np.random.default_rng(0), np.arange(30)
+    found = [
+        Candidates(
+            Request(SEARCH, ""), rows, {name: rng.random(30, np.float32) for name in ("a", "b")}
+        )
+        for _ in range(500)
+    ]
+    return found, [rows[[rule(**each.scores).argmax()]] for each in found]
+
+
+def test_trees_learn_what_no_weighted_sum_can_and_explain_it():
+    found, relevant = planted(lambda a, b: np.maximum(a, b))
+    learnt = trees.fit(Weights({"a": 1}), found[:400], relevant[:400], list(map(str, range(400))))
+    hits = [
+        wanted in each.rank(learnt, 3).rows
+        for each, wanted in zip(found[400:], relevant[400:], strict=True)
+    ]
+    assert np.mean(hits) > 0.8  # The best weighted sum has about half.
+    np.testing.assert_allclose(
+        sum(learnt.shares(found[0]).values()), learnt.score(found[0]), atol=1e-5
+    )
+
+
+def test_no_blend_holds_a_signal_against_an_item():
+    found, relevant = planted(lambda a, b: a - b)
+
+    def quality(weights):
+        return np.mean(
+            [each.rank(weights, 1).rows == r for each, r in zip(found, relevant, strict=True)]
+        )
+
+    assert blend.search_grid(found, "a", quality)[0] == Weights({"a": 1})
+    learnt = trees.fit(Weights({"a": 1}), found, relevant, list(map(str, range(500))))
+    rising = found[0]._replace(scores={"a": np.full(30, 0.9, "f4"), "b": np.linspace(0, 1, 30)})
+    assert (np.diff((learnt or Weights({"a": 1})).score(rising)) >= 0).all()

@@ -1,0 +1,169 @@
+"""From a raw order export to every task."""
+
+import random
+import shutil
+
+import numpy as np
+import pytest
+
+import rankjax
+from tests import helpers
+from tests.helpers import predict, scores_by_item
+
+WORDS = ["kettle", "tent", "mouse", "knife", "tea", "leash", "stove", "grinder", "mug", "lamp"]
+LOOKS = ["red", "green", "white", "glass", "steel", "black", "small", "large"]
+TEXTS = [f"{look} {word}" for word in WORDS for look in LOOKS]
+COLUMNS = {
+    "item_id": "Code",
+    "text": "Name",
+    "user_id": "Customer",
+    "session_id": "Invoice",
+    "timestamp": "Date",
+    "quantity": "Qty",
+}
+
+
+def code(item):
+    return f"{22400 + item}"
+
+
+def partner(item):
+    """Bought together, though no word says so."""
+    return (item + 40) % 80
+
+
+def orders(count=1500):
+    """Each customer has a staple, and every order a pair. The last orders bring a craze."""
+    rng, lines = random.Random(0), []
+    for number in range(count):
+        customer, item = rng.randrange(200), rng.randrange(80)
+        items = [item, partner(item), *[customer % 80] * (rng.random() < 0.8)]
+        known = {"Invoice": number, "Date": 1_700_000_000 + 600 * number, "Qty": 1}
+        known["Customer"] = "" if number % 10 == 0 else f"c{customer}"
+        lines += [{"Code": code(each), "Name": TEXTS[each], **known} for each in items]
+        if number > 0.93 * count:
+            lines.append({"Code": "CRAZE1", "Name": "wool hat", **known})
+    return [*lines, lines[0] | {"Invoice": "C1", "Qty": -1}]
+
+
+def run(bert_folder, folder, lines):
+    helpers.write_csv(folder / "orders.csv", lines)
+    settings = {f"data.columns.{ours}": theirs for ours, theirs in COLUMNS.items()} | {
+        "data.path": folder / "orders.csv",
+        "model.backbone": bert_folder,
+        "heads.width": 16,
+        "next_item.width": 8,
+        "next_item.layers": 1,
+        "train.max_steps": 4,
+        "train.validations": 1,
+    }
+    return helpers.ok("--config=shop", f"--workdir={folder}/run", *helpers.flags(settings))
+
+
+@pytest.fixture(scope="module")
+def made(bert_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shop")
+    return folder / "run", run(bert_folder, folder, orders())
+
+
+def ids(answer):
+    return list(scores_by_item(answer))
+
+
+def test_the_report_sets_the_blend_beside_each_signal(made):
+    workdir, output = made
+    assert "1 returns" in output and "Not evaluated" in output and "search, similar" in output
+    sections = {s["task"]: s for s in helpers.read_json(workdir / "results.json")["sections"]}
+    assert list(sections) == ["complement", "recommend", "recommend_new"]
+    for task, baseline in [("complement", "Co-purchase counts"), ("recommend", "Buy it again")]:
+        quality = {name: np.mean(s["ndcg@10"]) for name, s in sections[task]["systems"].items()}
+        assert quality["model"] > 0.9 * quality[baseline] > 1.5 * quality["Popularity"]
+    assert sections["complement"]["reach"]["model"]["new"] < 0.2  # The craze, which it never saw.
+    assert "Head, tail and new" in (workdir / "report.html").read_text("utf-8")
+
+
+def test_every_task_answers(made):
+    lines = [
+        {"task": "complement", "request": code(3)},
+        {"task": "complement", "request": [code(3), code(11)], "k": 3},
+        {"task": "search", "request": code(23)},
+        {"task": "search", "request": "gren ketle"},
+        {"task": "similar", "request": code(0)},
+    ]
+    one, basket, by_code, misspelt, similar = map(ids, predict(made[0], lines))
+    assert one[0] == code(43) and {code(43), code(51)} <= set(basket)
+    assert by_code[0] == code(23) and misspelt[0] == code(1)
+    assert code(0) not in similar and {"red", "kettle"} & set(
+        TEXTS[int(similar[0]) - 22400].split()
+    )
+
+
+def test_recommendations_follow_the_user_and_a_stranger_gets_what_is_popular_now(made):
+    shop = rankjax.load(made[0])
+    first, second, stranger = shop.recommend(["c5", "c17", "nobody"], 3)
+    assert code(5) in scores_by_item({"results": first}) and code(17) in ids({"results": second})
+    assert stranger[0]["item_id"] == "CRAZE1"  # Only the refit knows it.
+    had = {line["Code"] for line in orders() if line["Customer"] == "c5"}
+    (fresh,) = shop.recommend(["c5"], 999, repeats=False)
+    assert set(ids({"results": fresh})) == {"CRAZE1", *map(code, range(80))} - had
+    (given,) = shop.recommend(history=[{"item_id": code(9)}, "unknown"], k=3)
+    assert code(9) in ids({"results": given})
+
+
+def test_shares_add_up_and_a_filter_changes_no_score(made):
+    line = {"task": "complement", "request": code(3), "user_id": "c5", "explain": True}
+    whole, rest = predict(made[0], [line, line | {"exclude": [code(43)], "k": 9}])
+    for hit in whole["results"]:
+        assert sum(hit["shares"].values()) == pytest.approx(hit["score"], abs=1e-4)
+    assert list(scores_by_item(rest).values()) == pytest.approx(
+        [*scores_by_item(whole).values()][1:]
+    )
+
+
+def test_a_new_item_is_ranked_by_its_text_and_survives_a_repair(made, tmp_path):
+    workdir = shutil.copytree(made[0], tmp_path / "run")
+    rankjax.load(workdir).update_items([{"Code": "N1", "Name": "purple dog bowl"}], [code(43)])
+    lines = [
+        {"task": "search", "request": "dog bowl"},
+        {"task": "complement", "request": code(3), "k": 999},
+        {"task": "recommend", "history": ["N1"], "repeats": False},
+    ]
+    before = predict(workdir, lines)
+    assert ids(before[0])[0] == "N1" and "N1" in ids(before[1]) and code(43) not in ids(before[1])
+    vectors = workdir / "index/1/signals.towers.vectors.npy"
+    vectors.write_bytes(vectors.read_bytes()[:-64] + bytes(64))
+    assert "damaged" in helpers.refused(
+        "--mode=predict", f"--workdir={workdir}", "--input=/dev/null"
+    )
+    assert "damaged: index/1" in helpers.ok(f"--workdir={workdir}")
+    assert predict(workdir, lines) == before
+
+
+@pytest.mark.slow
+def test_events_after_the_split_change_nothing_that_was_fitted_for_evaluation(
+    made, bert_folder, tmp_path
+):
+    lines = orders()
+    late = [
+        line
+        for line in lines
+        if line["Date"] > 1_700_000_000 + 600 * 1400 and line["Code"] != "CRAZE1"
+    ]
+    for line in late:  # Other items, but still distinct within an order.
+        item = (int(line["Code"]) - 22400 + 7) % 80
+        line.update(Code=code(item), Name=TEXTS[item])
+    run(bert_folder, tmp_path, lines)
+
+    def stored(workdir, name):
+        return helpers.read_json(workdir / name / "checksums.json")
+
+    for name, same in [("index/0", True), ("policy", True), ("index/1", False)]:
+        assert (stored(tmp_path / "run", name) == stored(made[0], name)) == same, name
+
+
+def test_a_missing_column_names_the_files_columns_and_the_flag(tmp_path):
+    helpers.write_csv(tmp_path / "orders.csv", orders(10))
+    message = helpers.refused(
+        "--config=shop", f"--workdir={tmp_path}", f"--config.data.path={tmp_path}/orders.csv"
+    )
+    assert "'Invoice'" in message and "--config.data.columns.item_id=" in message
