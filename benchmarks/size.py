@@ -1,6 +1,6 @@
-"""Preparation, BM25 and exact search on generated data of ESCI's shape.
+"""Preparation, BM25, and exact and approximate search, on generated data of ESCI's shape.
 
-    python -m benchmarks.size [--scales=0.1,1] [--only=prepare,bm25,search]
+    python -m benchmarks.size [--scales=0.1,1] [--only=prepare,bm25,search,approximate]
 
 Each measurement has a fresh process, so that its peak memory is its own.
 """
@@ -23,13 +23,34 @@ from rankcore.runtime import allocator
 
 SCALES = flags.DEFINE_list("scales", ["0.1", "1"], "Fractions of ESCI's size.")
 ONLY = flags.DEFINE_list(
-    "only", ["prepare", "bm25", "search"], "What to measure; bm25 needs prepare."
+    "only", ["prepare", "bm25", "search", "approximate"], "What to measure; bm25 needs prepare."
 )
 PRODUCTS, JUDGEMENTS, PER_QUERY, US_SHARE, VECTORS = 1_800_000, 2_600_000, 20, 0.68, 1_200_000
-QUERIES, DEPTH = 1024, 200
+QUERIES, DEPTH, SINGLES = 1024, 200, 200
+WIDTH, FACTORS, TOPICS = 768, 128, 1000
 
 
-def generate(folder: pathlib.Path, scale: float) -> None:
+def _embedded(count: int, seed: int) -> np.ndarray:
+    """Unit vectors about overlapping topics, with most of their variance in a few directions."""
+    fixed, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
+    topics = fixed.standard_normal((TOPICS, FACTORS), np.float32)
+    directions = fixed.standard_normal((FACTORS, WIDTH), np.float32)
+    factors = topics[rng.integers(TOPICS, size=count)]
+    factors += 1.5 * rng.standard_normal(factors.shape, np.float32)
+    vectors = (factors / np.arange(4, FACTORS + 4, dtype=np.float32) ** 0.5) @ directions
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def generate_vectors(folder: pathlib.Path, scale: float) -> None:
+    shape = int(VECTORS * scale), WIDTH
+    vectors = np.lib.format.open_memmap(folder / "vectors.npy", "w+", np.float32, shape)
+    for start in range(0, len(vectors), 10_000):
+        block = vectors[start : start + 10_000]
+        block[:] = _embedded(len(block), seed=2 + start)
+    vectors.flush()
+
+
+def generate_tables(folder: pathlib.Path, scale: float) -> None:
     from uia_jax.data import esci
 
     rng = np.random.default_rng(0)
@@ -52,14 +73,6 @@ def generate(folder: pathlib.Path, scale: float) -> None:
         "esci_label": rng.choice(list("ESCI"), len(item), p=[0.65, 0.22, 0.03, 0.1]),
     }
     pq.write_table(pa.table(judgements), folder / f"{esci.EXAMPLES}.parquet")
-    vectors = np.lib.format.open_memmap(
-        folder / "vectors.npy", "w+", np.float32, (int(VECTORS * scale), 768)
-    )
-    for start in range(0, len(vectors), 10_000):
-        vectors[start : start + 10_000] = (
-            rng.random(vectors[start : start + 10_000].shape, np.float32) - 0.5
-        )
-    vectors.flush()
     shapes.random_backbone("minilm")
 
 
@@ -88,7 +101,7 @@ def bm25(folder: pathlib.Path) -> str:
 
 
 def _searched(folder: pathlib.Path, name: str, search: Any) -> str:
-    queries = np.random.default_rng(1).standard_normal((QUERIES, 768), np.float32)
+    queries = np.random.default_rng(1).standard_normal((QUERIES, WIDTH), np.float32)
     np.save(folder / f"{name}.npy", search(queries, DEPTH)[0])
     return (
         f"{QUERIES} queries in {np.median([timed(search, queries, DEPTH) for _ in range(2)]):.1f} s"
@@ -107,13 +120,42 @@ def search(folder: pathlib.Path) -> str:
 def faiss_search(folder: pathlib.Path) -> str:
     import faiss
 
-    index = faiss.IndexFlatIP(768)
+    index = faiss.IndexFlatIP(WIDTH)
     index.add(np.load(folder / "vectors.npy", mmap_mode="r"))
     result = _searched(folder, "faiss", index.search)
     np.testing.assert_allclose(
         np.load(folder / "ours.npy"), np.load(folder / "faiss.npy"), atol=1e-4
     )
     return f"{result}; the scores agree at every rank"
+
+
+def approximate(folder: pathlib.Path) -> str:
+    """One request at a time, for the top 10, on requests that the index was not tuned with."""
+    from rankcore.io import files
+    from rankcore.signals import clusters
+    from rankcore.signals.dense import Dense
+    from rankcore.signals.requests import Request
+
+    vectors, start = files.read_array(files.Path(folder / "vectors.npy")), time.perf_counter()
+    exact = Dense(vectors, _embedded(clusters.PROBES, seed=0)).settled()
+    built, index, queries = time.perf_counter() - start, exact.clusters, _embedded(SINGLES, seed=1)
+
+    def proposing(dense: Dense) -> Any:
+        return lambda query: next(dense.propose([Request(0, "", vector=query)], 10)).rows
+
+    ways = {
+        "approximate": proposing(exact.serving()),
+        "exact in 8 bits": proposing(exact),
+        "exact in float32": lambda query: exact.index.search(query[None], 10)[1],
+    }
+    best, told = exact.index.search(queries, 10)[1], []
+    for name, way in ways.items():
+        some = queries if name == "approximate" else queries[:10]
+        recall = np.mean([np.isin(b, way(query)) for b, query in zip(best, some, strict=False)])
+        seconds = np.median([timed(way, query) for query in some])
+        told.append(f"{name} {1e3 * seconds:.2f} ms at recall {recall:.3f}")
+    reading = f"built in {built:.0f} s, reads {index.lists_read} of {index.lists} lists"
+    return "; ".join([reading, *told])
 
 
 def _measured(function: Any, *arguments: Any) -> str:
@@ -129,8 +171,11 @@ def _in_process(function: Any, *arguments: Any) -> str:
 def main(_: list[str]) -> None:
     for scale in map(float, SCALES.value):
         with tempfile.TemporaryDirectory() as folder:
-            _in_process(generate, pathlib.Path(folder), scale)
-            for function in (prepare, bm25, search, faiss_search):
+            if "prepare" in ONLY.value:
+                _in_process(generate_tables, pathlib.Path(folder), scale)
+            if {"search", "approximate"} & set(ONLY.value):
+                _in_process(generate_vectors, pathlib.Path(folder), scale)
+            for function in (prepare, bm25, search, faiss_search, approximate):
                 if function.__name__.removeprefix("faiss_") in ONLY.value:
                     print(
                         f"{scale:g} x ESCI, {function.__name__}: "
