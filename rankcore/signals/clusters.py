@@ -138,5 +138,9 @@ class Clusters:
             share = np.count_nonzero(query.allowed) / len(query.allowed)
             if share * len(query.allowed) <= 8 * max(MIN_SHORTLIST, query.depth):
                 return np.flatnonzero(query.allowed)
-        rows = _search(self._index, query, min(self.lists, math.ceil(self.lists_read / share)))
-        return rows if len(rows) >= query.depth else None
+        lists = min(self.lists, math.ceil(self.lists_read / share))
+        while len(rows := _search(self._index, query, lists)) < query.depth:
+            if lists == self.lists:
+                return None
+            lists = min(self.lists, 4 * lists)
+        return rows
