@@ -108,12 +108,9 @@ def latency(workdir: str, queries: list[str], _: int) -> None:
     """The ways take turns, so that they share whatever else the machine is doing."""
     ranker: Any = rankjax.load(workdir)
     ranker.search(queries[:1])
-    python, times, wall, busy = (
-        [],
-        {1: [], CLIENTS: []},
-        {1: 0.0, CLIENTS: 0.0},
-        {1: 0.0, CLIENTS: 0.0},
-    )
+    python: list[float] = []
+    times: dict[int, list[float]] = {1: [], CLIENTS: []}
+    wall, busy = dict.fromkeys(times, 0.0), dict.fromkeys(times, 0.0)
     with served(workdir) as server:
         for start in range(0, ROUNDS * PER_ROUND, PER_ROUND):
             some = queries[start % len(queries) :] + queries

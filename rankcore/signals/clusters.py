@@ -39,7 +39,8 @@ def _add(index: Any, vectors: Any, rows: np.ndarray, centre: np.ndarray) -> None
 def _search(index: Any, query: Query, lists: int) -> np.ndarray:
     import faiss
 
-    options = faiss.SearchParametersIVF(nprobe=lists)
+    options = faiss.SearchParametersIVF()
+    options.nprobe = lists
     if query.allowed is not None:
         bits = np.packbits(query.allowed, bitorder="little")
         selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
@@ -71,7 +72,7 @@ class Clusters:
         lists = round(2 * math.sqrt(size))
         progress.say(f"Building an approximate index of {size:,} items in {lists:,} lists.")
         recipe = f"IVF{lists},PQ{width // 2}x4fs"
-        index = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
+        index: Any = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
         index.cp.niter, index.cp.min_points_per_centroid = ITERATIONS, 1
         rows = np.random.default_rng(0).permutation(size)[: ITEMS_PER_CENTROID * lists]
         sample = vectors[np.sort(rows)]

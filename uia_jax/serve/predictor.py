@@ -214,10 +214,10 @@ class Predictor:
             self.answer(batch)
         longest = max(self.config.model.max_tokens, self.config.model.max_item_tokens)
         widths = {packing.width_for(length) for length in range(1, longest + 1)}
-        for width, task in itertools.product(widths, (None, TASKS[SEARCH])):
+        for width, tower in itertools.product(widths, (None, TASKS[SEARCH])):
             text = "a " * (width // 2)  # With its special tokens, it has a row to itself.
-            self.embed([text], task)
-            self.embed([text, f"{text} a"], task)
+            self.embed([text], tower)
+            self.embed([text, f"{text} a"], tower)
 
 
 def _within(request: Request, allowed: np.ndarray | None) -> Request:
