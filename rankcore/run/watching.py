@@ -7,10 +7,10 @@ from rankcore.io import files, records
 from rankcore.run.workdir import Workdir
 
 
-def mark(path: files.Path) -> Hashable:
+def mark(path: files.PathLike) -> Hashable:
     """Differs once the file has been written again. None if it is not there."""
     if not files.is_local(path):
-        return path.stat().mtime if path.exists() else None
+        return files.Path(path).stat().mtime if files.Path(path).exists() else None
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

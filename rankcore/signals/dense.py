@@ -105,20 +105,28 @@ class Dense:
             scores[np.searchsorted(rows, layer.rows)] = layer.values @ request.vector
         return rows[scan.contenders(scores, Query(request.vector, request.permits(rows), depth))]
 
-    def _score(self, vector: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self.vectors[rows] @ vector
+    def _score(
+        self, vector: np.ndarray, known: np.ndarray, scores: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
+        """Fetching a vector costs more than its product, so `known` rows keep their `scores`."""
+        if not len(known):
+            return self.vectors[rows] @ vector
+        places = np.minimum(np.searchsorted(known, rows), len(known) - 1)
+        result, new = scores[places], known[places] != rows
+        result[new] = self.vectors[rows[new]] @ vector
+        return result
 
     def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
         queries = [self._query(request, depth) for request in requests]
         for request, rows in zip(requests, self._shortlists(queries), strict=True):
-            rows = rows[request.permits(rows)]
+            rows = np.sort(rows[request.permits(rows)])
             scores = self._stored.vectors[rows] @ request.vector
+            score = functools.partial(self._score, request.vector, rows, scores)
             if len(self._changed):
                 changed = self._best_changed(request, depth)
-                rows = np.append(rows, changed)
-                scores = np.append(scores, self._score(request.vector, changed))
+                rows, scores = np.append(rows, changed), np.append(scores, score(changed))
             best = top(rows, scores, depth)
-            yield Proposal(rows[best], scores[best], functools.partial(self._score, request.vector))
+            yield Proposal(rows[best], scores[best], score)
 
     def patched(self, rows: np.ndarray, vectors: np.ndarray) -> Self:
         after = dataclasses.replace(self, vectors=patches.patched(self.vectors, rows, vectors))

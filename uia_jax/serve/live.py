@@ -1,5 +1,6 @@
 """A predictor that keeps up with its workdir's catalogue, and changes it."""
 
+import functools
 import threading
 from collections.abc import Collection
 from typing import Any
@@ -9,7 +10,6 @@ from rankcore.data.sources import Dropped
 from rankcore.errors import RunError
 from rankcore.io import files
 from rankcore.run import indexes, watching
-from rankcore.run.workdir import Workdir
 from rankcore.runtime import hosts
 from rankcore.signals import updates
 from rankcore.signals.catalogue import Catalogue
@@ -22,9 +22,14 @@ class Live:
     def __init__(self, predictor: Predictor, warm: bool = False) -> None:
         """With `warm`, a catalogue that was read anew is warmed before it answers."""
         self.predictor, self._warm = predictor, warm
-        self._workdir: Workdir = predictor.workdir
+        self._workdir = workdir = predictor.workdir
         self._swapping = threading.Lock()
-        self._seen: Any = None
+        self._seen: Any = None  # The mark of `serving.json`.
+        # As text, since putting paths together would take longer than looking at them.
+        self._record = str(self._workdir / "serving.json")
+        self._entry = functools.lru_cache(1)(
+            lambda version: str(indexes.next_entry(workdir, version))
+        )
 
     def _swap(self, catalogue: Catalogue) -> None:
         before = self.predictor.retriever.catalogue
@@ -38,21 +43,21 @@ class Live:
         return watching.identity(self._workdir) != self.predictor.identity
 
     def _has_news(self) -> bool:
-        entry = indexes.next_entry(self._workdir, self.predictor.retriever.catalogue.version)
-        return watching.mark(self._workdir / "serving.json") != self._seen or entry.exists()
+        entry = self._entry(self.predictor.retriever.catalogue.version)
+        return (watching.mark(entry), watching.mark(self._record)) != (None, self._seen)
 
     def catch_up(self) -> None:
         """Takes in what other processes have stored, unless another model has taken the folder."""
         if self._has_news():
             with self._swapping:
-                seen = watching.mark(self._workdir / "serving.json")
+                seen = watching.mark(self._record)
                 if not self._is_replaced():
                     self._swap(indexes.caught_up(self._workdir, self.predictor.retriever.catalogue))
                     self._seen = seen
 
     def current(self) -> Predictor:
         """Caught up, where that takes no network and no agreement between hosts."""
-        if files.is_local(self._workdir.path) and not hosts.many():
+        if files.is_local(self._record) and not hosts.many():
             self.catch_up()
         return self.predictor
 

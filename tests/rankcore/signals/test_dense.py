@@ -87,7 +87,9 @@ def test_every_exact_way_finds_the_best_permitted_rows(way, monkeypatch):
         requests = requests_over(len(vectors), rng)
         for request, found in zip(requests, dense.propose(requests, 20), strict=True):
             np.testing.assert_array_equal(found.rows, brute_force(vectors, request, 20))
-            np.testing.assert_allclose(found.scores, found.score(found.rows), atol=1e-4)
+            truth = vectors @ request.vector
+            np.testing.assert_allclose(found.scores, truth[found.rows], atol=1e-4)
+            np.testing.assert_allclose(found.score(np.arange(len(vectors))), truth, atol=1e-4)
 
 
 def test_rounding_never_loses_an_item_that_it_cannot_tell_from_others():
