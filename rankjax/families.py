@@ -3,8 +3,8 @@
 from typing import Any
 
 from rankcore.family import Family
+from rankjax.rerank.training import Unitrec
 from rankjax.shop.family import Shop
 from uia_jax.family import Uia
-from unitrec_jax.family import Unitrec
 
 FAMILIES: dict[str, Family[Any]] = {"uia": Uia(), "unitrec": Unitrec(), "shop": Shop()}

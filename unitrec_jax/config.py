@@ -6,7 +6,9 @@ from typing import Literal
 
 from rankcore.config import DataConfig, RunConfig, TrainConfig, Variant, setting
 
-Architecture = Literal["unitrec", "gru4rec", "sasrec", "bert4rec", "sim", "unbert", "embedding"]
+Architecture = Literal[
+    "unitrec", "gru4rec", "sasrec", "bert4rec", "sim", "unbert", "embedding", "next_item"
+]
 
 
 @dataclasses.dataclass
@@ -25,17 +27,26 @@ class UnitrecModel:
     local_layers: int | None = setting(3, low=0)  # None: every encoder layer.
     discriminative: bool = True
     perplexity: bool = True
-    fusion: Literal["softmax", "ranks", "harmonic"] = "softmax"
+    fusion: Literal["softmax", "ranks", "harmonic", "weighted"] = "softmax"
     max_temperature: float = setting(100.0, low=1)
     history_tokens: int = setting(1024, low=2)
     candidate_tokens: int = setting(64, low=2)
     baseline_backbone: str = "roberta-base"
     embedding_backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
+    item_tokens: int | None = setting(None, low=1)  # Read of each turn and candidate.
+    frozen_layers: int | None = setting(None, low=0)  # Of each side, with the embeddings.
+    similarity: bool = False  # A third score for the `weighted` fusion.
+
+
+@dataclasses.dataclass
+class BaselineSettings:
+    residual: bool = False  # Start as the backbone's cosine, with all that is added at zero.
+    frozen: bool = False  # The backbone of those that encode each item alone.
 
 
 @dataclasses.dataclass
 class NextItemSettings:
-    width: int = setting(128, low=2)
+    width: int = setting(192, low=2)
     layers: int = setting(2, low=1)
     dropout: float = setting(0.2, low=0, high=0.95)
     input_dropout: float = setting(0.3, low=0, high=0.95)
@@ -50,6 +61,7 @@ class NextItemSettings:
 class Evaluation:
     max_queries: int | None = setting(None, low=1)  # Per split.
     max_validation_queries: int | None = setting(None, low=1)
+    candidates: Literal["given", "all"] = "given"
 
 
 def paper_training(
@@ -72,12 +84,12 @@ def next_item_training() -> TrainConfig:
     """`batch_size` counts histories."""
     return TrainConfig(
         batch_size=128,
-        learning_rate=5e-3,
-        epochs=10,
+        learning_rate=4e-3,
+        epochs=12,
         cpu_minutes=20,
         warmup_share=0.05,
         beta2=0.98,
-        weight_decay=1.5,
+        weight_decay=2.0,
         validations=5,
     )
 
@@ -91,12 +103,21 @@ class UnitrecConfig(RunConfig):
     data: UnitrecData = dataclasses.field(default_factory=UnitrecData)
     model: UnitrecModel = dataclasses.field(default_factory=UnitrecModel)
     evaluation: Evaluation = dataclasses.field(default_factory=Evaluation)
+    _: dataclasses.KW_ONLY
+    baseline: BaselineSettings = dataclasses.field(default_factory=BaselineSettings)
+    next_item: NextItemSettings = dataclasses.field(default_factory=NextItemSettings)
+
+    @property
+    def weighs(self) -> bool:
+        """Whether validation chooses the weights of UniTRec's scores."""
+        return self.model.architecture == "unitrec" and self.model.fusion == "weighted"
 
     @property
     def backbone(self) -> str:
         """The pretrained model that this architecture starts from."""
         model = self.model
-        own = {"unitrec": model.backbone, "embedding": model.embedding_backbone}
+        own = dict.fromkeys(("embedding", "next_item"), model.embedding_backbone)
+        own["unitrec"] = model.backbone
         return own.get(model.architecture, model.baseline_backbone)
 
 
@@ -104,8 +125,22 @@ def recommended() -> UnitrecConfig:
     """For a shop's own log."""
     return UnitrecConfig(
         data=UnitrecData(format="own"),
-        model=UnitrecModel(history_tokens=512),
-        train=dataclasses.replace(paper_training(batch_size=16), cpu_minutes=20),
+        model=UnitrecModel(
+            fusion="weighted",
+            history_tokens=256,
+            baseline_backbone=UnitrecModel.embedding_backbone,
+            item_tokens=16,
+            frozen_layers=0,
+            similarity=True,
+        ),
+        baseline=BaselineSettings(residual=True, frozen=True),
+        negatives=3,
+        train=dataclasses.replace(
+            paper_training(batch_size=8, learning_rate=5e-5),
+            cpu_minutes=15,
+            fresh_learning_rate=1e-3,
+        ),
+        engine="auto",
         evaluation=Evaluation(max_queries=2000, max_validation_queries=300),
     )
 
@@ -114,6 +149,13 @@ def _baseline(
     label: str, architecture: Architecture, changes: Mapping[str, object] = {}
 ) -> Variant:
     return Variant(label, {"model.architecture": architecture, **changes})
+
+
+def _next_item() -> Variant:
+    """With a recipe of its own, since none of its weights are pretrained."""
+    recipe, usual = vars(next_item_training()), vars(recommended().train)
+    changes = {f"train.{key}": value for key, value in recipe.items() if value != usual[key]}
+    return _baseline("Next-item model", "next_item", changes)
 
 
 VARIANTS = {
@@ -129,4 +171,5 @@ VARIANTS = {
     "roberta_sim": _baseline("RoBERTa-Sim", "sim"),
     "unbert": _baseline("UNBERT", "unbert"),
     "untuned_embedding": _baseline("Untuned embedding", "embedding", {"train.max_steps": 0}),
+    "next_item": _next_item(),
 }

@@ -9,7 +9,7 @@ from rankcore.run.workdir import Workdir
 from unitrec_jax import jobs
 from unitrec_jax.config import VARIANTS, UnitrecConfig, recommended
 from unitrec_jax.evaluation.published import FIGURES, SOURCE
-from unitrec_jax.serve.predictor import Predictor, UnitrecRanker
+from unitrec_jax.serve.predictor import UnitrecRanker, open_predictor
 from unitrec_jax.torch import interchange
 
 
@@ -25,9 +25,7 @@ class Unitrec:
     evaluate = staticmethod(jobs.evaluate)
     import_checkpoint = staticmethod(interchange.import_checkpoint)
     export = staticmethod(interchange.export)
-
-    def predictor(self, config: UnitrecConfig, workdir: Workdir) -> Predictor:
-        return Predictor(config, workdir)
+    predictor = staticmethod(open_predictor)
 
     def ranker(self, config: UnitrecConfig, workdir: Workdir) -> UnitrecRanker:
         return UnitrecRanker(config, workdir)

@@ -4,34 +4,43 @@ import jax
 import numpy as np
 import pytest
 
-from rankcore.nn import layers
 from rankcore.run.workdir import Workdir
 from rankjax import settings
 from tests import helpers
-from tests.helpers import ok, predict, weights
-from unitrec_jax.config import VARIANTS as UNITREC_ROWS
-from unitrec_jax.model.user_encoders import UserEncoder
-from unitrec_jax.serve.predictor import Predictor
+from tests.helpers import ok, weights
+from unitrec_jax.config import VARIANTS
+from unitrec_jax.model import recommender
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def unitrec(unitrec_flags, tmp_path_factory):
+def study(unitrec_flags, tmp_path_factory):
+    """Untuned, since compiling every row's training step is what takes time. `test_learning`
+    trains each architecture."""
     folder = tmp_path_factory.mktemp("unitrec-study")
-    ok(*unitrec_flags, "--config.train.max_steps=2", "--mode=study", f"--workdir={folder}")
+    small = {"train.max_steps": 0, "evaluation.max_queries": 2, "engine": "jax"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "clear_caches", lambda: None)  # It would slow every later test.
+        ok(*unitrec_flags, *helpers.flags(small), "--mode=study", f"--workdir={folder}")
     return folder
 
 
-def test_unitrec_ablations(unitrec):
-    def model(row):
-        return Predictor(settings.stored(Workdir(unitrec / row), {}), Workdir(unitrec / row)).model
+def test_every_row_is_reported(study):
+    assert {row for row in VARIANTS if (study / row / "report.html").exists()} == set(VARIANTS)
+    labels = {row["label"] for row in helpers.read_csv(study / "table.csv")}
+    assert labels >= {variant.label for variant in VARIANTS.values()}
 
-    assert {row for row in UNITREC_ROWS if (unitrec / row / "report.html").exists()} == set(
-        UNITREC_ROWS
-    )
+
+def test_unitrec_ablations(study):
+    def model(row):
+        workdir = Workdir(study / row)
+        return recommender.build(settings.stored(workdir, {}), workdir.backbone)
+
     assert [model(row).spec.local_layers for row in ("no_local", "full", "no_global")] == [0, 1, 2]
-    full = weights(unitrec / "full", "phase1/last")
+    full = weights(study / "full", "untuned")
     lacks = {
-        row: set(full) - set(weights(unitrec / row, "phase1/last"))
+        row: set(full) - set(weights(study / row, "untuned"))
         for row in ("discriminative_only", "perplexity_only")
     }
     assert lacks == {
@@ -39,39 +48,23 @@ def test_unitrec_ablations(unitrec):
         "perplexity_only": {"score_head/kernel"},
     }
     for row, same_start in [("no_local", True), ("no_bart_init", False)]:
-        words = weights(unitrec / row, "phase1/last")["words/embedding"]
-        assert np.allclose(words, full["words/embedding"], atol=0.01) == same_start
+        words = weights(study / row, "untuned")["words/embedding"]
+        assert np.array_equal(words, full["words/embedding"]) == same_start
+        assert ("words" in model(row).frozen) == same_start
 
 
-@pytest.mark.parametrize(
-    "row", ["gru4rec", "sasrec", "bert4rec", "roberta_sim", "unbert", "untuned_embedding"]
-)
-def test_each_baseline_reads_history_its_own_way(unitrec, roberta_folder, row):
-    history, candidates = ["red tent", "steel kettle", "dog leash"], ["tea", "camp stove"]
-    lines = [{"history": h, "candidates": candidates} for h in (history, history[::-1], [])]
-    forward, backward, empty = (answer["score"] for answer in predict(unitrec / row, lines))
-    assert np.allclose(forward, backward, atol=1e-5, rtol=0) == (row == "untuned_embedding")
-    assert np.isfinite(empty).all()
-    predictor = Predictor(settings.stored(Workdir(unitrec / row), {}), Workdir(unitrec / row))
-    past, offered = predictor.model.texts(predictor.parse(lines[0]))
-    assert len(past) == {"roberta_sim": 1, "unbert": 0}.get(row, 3)
-    assert np.max(offered[0].types) == (3 if row == "unbert" else 0)
-    if row != "untuned_embedding":
-        start, end = predictor.model.initial_params(), predictor.params
-        moved = jax.tree.map(lambda a, b: float(np.abs(a - b).max()), start, end)
-        assert all(max(jax.tree.leaves(part)) > 1e-4 for part in moved.values())
-
-
-@pytest.mark.parametrize("kind", ["sasrec", "bert4rec"])
-def test_only_bert4rec_looks_ahead(kind):
-    encoder = UserEncoder(kind, layers.LayerSpec(8, 2, 8, 1e-5))
-    turns, present = np.random.default_rng(0).normal(size=(2, 3, 8)), np.ones((2, 3), bool)
-    turns[1, :2] = turns[0, :2]
-    traced = jax.jit(
-        lambda: encoder.init_with_output(jax.random.key(0), turns, present, mutable=True)
-    )()
-    (states,) = traced[1]["intermediates"]["states"]
-    assert np.allclose(states[0, 0], states[1, 0], atol=1e-6, rtol=0) == (kind == "sasrec")
+def test_residual_baselines_start_as_the_untuned_embedding(unitrec_flags, bert_folder, tmp_path):
+    same = {
+        "model.baseline_backbone": bert_folder,
+        "study.rows": "gru4rec,untuned_embedding",
+        "train.max_steps": 0,
+    }
+    ok(*unitrec_flags, *helpers.flags(same), "--mode=study", f"--workdir={tmp_path}")
+    gru, cosine = (
+        (tmp_path / row / "rankings/test.recommend.run").read_text().split()
+        for row in ("gru4rec", "untuned_embedding")
+    )
+    assert gru[2::6] == cosine[2::6] and len(set(gru[4::6])) > 6
 
 
 def test_seeds_subsets_and_a_failing_row(unitrec_flags, tmp_path):

@@ -4,6 +4,7 @@ An entry is a turn or a candidate: one message or, in EngageRec, several.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,8 +13,35 @@ import pyarrow as pa
 
 from rankcore.data import tables
 from rankcore.data.ragged import Ragged
+from rankcore.data.schema import TRAIN
 from rankcore.data.sources import Dropped
 from rankcore.text.tokens import Tokenizer
+from unitrec_jax.data import sequences
+from unitrec_jax.data.sequences import Sequences
+
+
+def _nothing() -> np.ndarray:
+    return np.zeros(0, np.int32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Log:
+    """Own data's events, user by user and oldest first. Empty for the other formats."""
+
+    users: pa.Array = dataclasses.field(default_factory=lambda: tables.strings([]))
+    items: Ragged = dataclasses.field(default_factory=lambda: Ragged.of([]))
+    times: np.ndarray = dataclasses.field(default_factory=_nothing)
+    split: np.ndarray = dataclasses.field(default_factory=_nothing)
+
+    @functools.cached_property
+    def user(self) -> np.ndarray:
+        return sequences.owners(self.items)
+
+    @functools.cached_property
+    def moment_starts(self) -> np.ndarray:
+        """For each event, the first of its user's events with the same time."""
+        begins = (np.diff(self.user, prepend=-1) != 0) | (np.diff(self.times, prepend=np.nan) != 0)
+        return np.flatnonzero(begins)[np.cumsum(begins) - 1]
 
 
 class Impression(NamedTuple):
@@ -32,6 +60,7 @@ class Impressions:
     pools: Ragged
     pool: np.ndarray
     positives: Ragged
+    events: np.ndarray = dataclasses.field(default_factory=_nothing)  # In the log, if there is one.
 
     @classmethod
     def of(cls, rows: Sequence[Impression]) -> "Impressions":
@@ -55,6 +84,12 @@ class Impressions:
     def clicked(self, row: int) -> np.ndarray:
         return self.candidates(row)[self.positives[row]]
 
+    @property
+    def clicks(self) -> Ragged:
+        """`clicked` of every row."""
+        starts = np.repeat(self.pools.offsets[self.pool], self.positives.lengths)
+        return Ragged(self.pools.values[starts + self.positives.values], self.positives.offsets)
+
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
@@ -67,9 +102,32 @@ class Corpus:
     test: Impressions
     unlabelled: Impressions
     dropped: dict[str, int]
+    log: Log = dataclasses.field(default_factory=Log)
+    attributes: np.ndarray = dataclasses.field(default_factory=_nothing)  # Codes of the entries.
+    notes: dict[str, str] = dataclasses.field(default_factory=dict)  # Replace the reader's own.
 
     def text(self, entry: int) -> str:
         return " / ".join(self.messages.take(self.entries[entry]).to_pylist())
+
+    def past(self, split: Impressions, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """All that the user chose before a held-out impression, and when. A history is its end."""
+        if not len(split.events):
+            return split.histories[row], np.arange(len(split.histories[row]))
+        log, event = self.log, split.events[row]
+        span = slice(log.items.offsets[log.user[event]], log.moment_starts[event])
+        return log.items.values[span], log.times[span]
+
+    def training_sequences(self) -> Sequences:
+        """The log's training events, or else each training history with its clicks after it."""
+        log, train = self.log, self.train
+        if len(log.users):
+            kept = log.split == TRAIN
+            items = Ragged.grouped(log.user[kept], log.items.values[kept], len(log.users))
+            return Sequences.of(items, log.times[kept])
+        both = Ragged.joined([train.histories, train.clicks])
+        rows, times = sequences.owners(both) % len(train), np.arange(len(both.values))
+        times = Ragged.grouped(rows, times.clip(max=len(train.histories.values)), len(train))
+        return Sequences.of(Ragged.grouped(rows, both.values, len(train)), times.values)
 
 
 class Builder:

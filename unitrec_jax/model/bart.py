@@ -156,8 +156,9 @@ class UniTRec(nn.Module):
             + self.decoder_positions(rows.positions + POSITION_OFFSET)
         )
         self.sow("intermediates", "decoder_states", x)
-        causal = jnp.tri(rows.tokens.shape[1], dtype=bool)
-        own = layers.segment_mask(rows.slots, rows.slots) & causal
+        places = jnp.arange(rows.tokens.shape[1])
+        ends = jnp.maximum(rows.ends, places + 1)  # Padding sees itself.
+        own = (places <= places[:, None]) & (places[:, None] < ends[:, None])
         history = layers.segment_mask(rows.users, users_RxE)
         for layer, memory in zip(self.decoder, memories, strict=True):
             x = layer(x, memory, own, history)

@@ -9,6 +9,7 @@ import numpy as np
 
 from rankcore.text.tokens import Tokenizer
 from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.data import readers
 
 SPACE = "Ġ"  # How byte-level BPE spells a leading space.
 CACHED_CANDIDATES = 2**17
@@ -26,7 +27,14 @@ class Candidate(NamedTuple):
 
 
 def in_reading_order(history: Sequence[np.ndarray], config: UnitrecConfig) -> Sequence[np.ndarray]:
-    return history if config.data.format == "quote" else history[::-1]
+    return history[::-1] if readers.of(config.data).newest_first else history
+
+
+def shortened(tokens: np.ndarray, limit: int | None) -> np.ndarray:
+    """A text's first `limit` tokens, and its last, which closes it."""
+    return (
+        tokens if limit is None or len(tokens) <= limit else np.append(tokens[:limit], tokens[-1])
+    )
 
 
 class Framer:
@@ -34,13 +42,14 @@ class Framer:
         self, config: UnitrecConfig, tokenizer: Tokenizer, decoder_start: int, positions: int
     ):
         self._config, self._tokenizer, self._decoder_start = config, tokenizer, decoder_start
-        self._history_limit = min(config.model.history_tokens, positions)
-        self._candidate_limit = min(config.model.candidate_tokens, positions)
+        self.history_limit = min(config.model.history_tokens, positions)
+        self.candidate_limit = min(config.model.candidate_tokens, positions)
         self._framed = functools.lru_cache(CACHED_CANDIDATES)(self._frame)
 
     def history(self, turns: Sequence[np.ndarray]) -> History:
-        limit = self._history_limit
-        parts = [np.array([self._tokenizer.start]), *in_reading_order(turns, self._config)[:limit]]
+        limit, each = self.history_limit, self._config.model.item_tokens
+        read = (shortened(turn, each) for turn in in_reading_order(turns, self._config)[:limit])
+        parts = [np.array([self._tokenizer.start]), *read]
         lengths = [len(part) for part in parts]
         numbers = np.repeat(np.arange(len(parts)), lengths)[:limit]
         local_positions = np.arange(len(numbers)) - np.searchsorted(numbers, numbers)
@@ -71,9 +80,9 @@ class Framer:
         return [position for word in kept for position in word]
 
     def _frame(self, ids: tuple[int, ...]) -> Candidate:
-        text = list(ids[: self._candidate_limit - 1])
+        text = list(ids[: self.candidate_limit - 1])
         counted = list(range(len(text)))
-        if self._config.data.format != "engage":
+        if not readers.of(self._config.data).counts_stop_words:
             # The last word always counts, so only an empty text falls back on its end token.
             counted = (
                 self._content(text[:-1] if text[-1] == self._tokenizer.end else text) or counted
@@ -83,4 +92,4 @@ class Framer:
         )
 
     def candidate(self, tokens: np.ndarray) -> Candidate:
-        return self._framed(tuple(tokens.tolist()))
+        return self._framed(tuple(shortened(tokens, self._config.model.item_tokens).tolist()))

@@ -1,12 +1,12 @@
 """What UniTRec and its baselines take and give, so that one run serves them all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from rankcore.runtime.devices import Params
-from rankcore.train import steps
+from rankcore.train import optimizer, steps
 from unitrec_jax.data.corpus import Corpus
 
 
@@ -28,18 +28,25 @@ class Scores(NamedTuple):
 
     discriminative: np.ndarray | None
     perplexity: np.ndarray | None
+    similarity: np.ndarray | None = None
 
 
 class Recipe(NamedTuple):
     pack: Callable[[Sequence[Query], int], Sequence[Any]]  # A batch and its step, to pieces.
     loss: steps.Loss
     forward_flops: float  # Of a typical batch.
+    groups: optimizer.Groups
 
 
 class Model(Protocol):
+    frozen: Collection[str]  # The parts of its parameters that do not learn.
+
     def initial_params(self) -> Params: ...
 
     def recipe(self, samples: Sequence[Sequence[Query]]) -> Recipe:
         """How to train, in shapes that fit these sample batches."""
 
     def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]: ...
+
+    def warm(self, params: Params) -> None:
+        """Compiles the shapes that `score` needs."""

@@ -9,13 +9,15 @@ from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import backbone as backbones
 from rankcore.text.backbone import Backbone
+from rankcore.train import optimizer
 from unitrec_jax.config import UnitrecConfig
 from unitrec_jax.model import bart, pieces, scoring, weights
-from unitrec_jax.model.baselines import Baseline
+from unitrec_jax.model.baselines import BASELINES
 from unitrec_jax.model.framing import Framer
 from unitrec_jax.model.queries import Model, Query, Recipe, Scores
 
 LAYOUT_SAMPLES = 8
+GROUPS = optimizer.Groups(fresh="score_head|temperature")
 
 
 class Recommender:
@@ -25,6 +27,9 @@ class Recommender:
         self.spec = bart.BartSpec.from_config(backbone.config, config.model, dtype)
         start = backbone.config["decoder_start_token_id"]
         self.frame = Framer(config, backbone.tokenizer, start, self.spec.positions)
+        self.frozen: Collection[str] = ()
+        if config.model.frozen_layers is not None and config.model.pretrained:
+            self.frozen = weights.lower_parts(self.spec, config.model.frozen_layers)
 
     def initial_params(self) -> Params:
         source, seed = self.config.model.backbone, self.config.seed
@@ -45,7 +50,7 @@ class Recommender:
         layout = pieces.fit(framed, self.spec, self.config.model.history_tokens, train.chunk_tokens)
         loss = functools.partial(bart.loss, bart.UniTRec(self.spec, train.remat), choices)
         flops = np.mean([sum(self.spec.flops(*e.size.tolist()) for e in batch) for batch in framed])
-        return Recipe(lambda queries, _: layout(self.examples(queries)), loss, float(flops))
+        return Recipe(lambda queries, _: layout(self.examples(queries)), loss, float(flops), GROUPS)
 
     def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]:
         examples = self.examples(queries)
@@ -53,11 +58,10 @@ class Recommender:
         candidates = [e.candidates for e in examples]
         return scoring.score(self.spec, params, histories, candidates, self.config.chunk_tokens)
 
-
-def architectures(config: UnitrecConfig) -> Collection[str]:
-    """The kinds of backbone that the configured model can start from."""
-    return ("bart",) if config.model.architecture == "unitrec" else ("bert", "roberta")
+    def warm(self, params: Params) -> None:
+        limits = self.frame.history_limit, self.frame.candidate_limit
+        scoring.warm(self.spec, params, *limits, self.config.chunk_tokens)
 
 
 def build(config: UnitrecConfig, backbone: Backbone) -> Model:
-    return (Recommender if config.model.architecture == "unitrec" else Baseline)(config, backbone)
+    return {"unitrec": Recommender, **BASELINES}[config.model.architecture](config, backbone)

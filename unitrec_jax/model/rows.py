@@ -24,12 +24,12 @@ class EncoderRows(NamedTuple):
 
 
 class DecoderRows(NamedTuple):
-    """Each [R, T]. `users` and `slots` are numbered within the row, and -1 on padding."""
+    """Each [R, T]. `users` are numbered within the row, and -1 on padding."""
 
     tokens: Any
     positions: Any
     users: Any
-    slots: Any
+    ends: Any  # A token is seen from its own place up to this one.
 
 
 class Readout(NamedTuple):
@@ -87,7 +87,7 @@ def decoder_rows(
         tokens=laid(lambda c: c.tokens, width),
         positions=laid(lambda c: np.arange(len(c.tokens)), width),
         users=laid(lambda c: np.full(len(c.tokens), c.user), width, -1),
-        slots=laid(lambda c: np.full(len(c.tokens), c.slot), width, -1),
+        ends=laid(lambda c: np.full(len(c.tokens), c.start + len(c.tokens)), width),
     )
     readout = Readout(
         last=laid(lambda c: [c.start + len(c.tokens) - 1], width // packing.TOKENS_PER_SLOT),

@@ -60,6 +60,14 @@ def abstract_params(spec: BartSpec) -> Params:
     return jax.eval_shape(lambda key: _init(spec, key), jax.random.key(0))
 
 
+def lower_parts(spec: BartSpec, count: int) -> list[str]:
+    """The embeddings and the first `count` layers of each side, but never a side's last."""
+    parts = ["words", "local_positions"]
+    for side, depth in [("encoder", spec.encoder_depth), ("decoder", spec.decoder_depth)]:
+        parts += [f"{side}_{part}" for part in ("positions", "norm", *range(min(count, depth - 1)))]
+    return parts
+
+
 def random_params(spec: BartSpec, seed: int) -> Params:
     return jax.jit(_init, static_argnums=0)(spec, jax.random.key(seed))
 

@@ -8,13 +8,15 @@ from rankcore.io import files, tensor_files
 from rankcore.nn import weight_maps
 from rankcore.run.workdir import Workdir
 from rankcore.text import backbone as backbones
-from unitrec_jax import jobs
 from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.data import readers
+from unitrec_jax.jobs import stages
 from unitrec_jax.model import weights
 from unitrec_jax.model.recommender import Recommender
+from unitrec_jax.rank import similarity
 
 WEIGHTS = "pytorch_model.bin"
-TASKS = {"mind": "newsRec", "quote": "quoteRec", "engage": "engageRec", "own": "own"}
+TASKS = {name: reader.task for name, reader in readers.READERS.items()}
 FUSIONS = {"softmax": "normalized", "ranks": "ordinal", "harmonic": "harmonic"}
 CONFIG_KEYS = {
     "model.local_layers": "encoder_local_attention_layers",
@@ -22,12 +24,13 @@ CONFIG_KEYS = {
     "model.candidate_tokens": "decoder_seq_len",
     "model.max_temperature": "max_temperature",
 }
+OURS = "rankjax.json"  # In an export: what the authors' code has no place for.
 
 
 def require_unitrec(config: UnitrecConfig, mode: str) -> None:
     if config.model.architecture != "unitrec":
         raise UserError(
-            f"--mode={mode} covers UniTRec itself, not the {config.model.architecture} baseline."
+            f"--mode={mode} covers UniTRec itself, not the {config.model.architecture} model."
         )
 
 
@@ -50,9 +53,14 @@ def import_checkpoint(config: UnitrecConfig, folder: files.Path, workdir: Workdi
         ("model.fusion", FUSIONS, "average_ranking"),
     ]:
         spelled = str(arguments.get(given)).lower()
-        for ours, theirs in options.items():
+        for option, theirs in options.items():
             if spelled.startswith(theirs.lower()):
-                settings[key] = ours
+                settings[key] = option
+    ours = files.read_json(folder / OURS) if (folder / OURS).exists() else {}
+    heads = [settings["model.discriminative"], settings["model.perplexity"]]
+    fitted = ours["fitted"] if ours.get("heads") == heads else {}  # They were weighed together.
+    settings |= {"model.item_tokens": ours["item_tokens"]} if ours else {}
+    settings |= {"model.fusion": "weighted"} if fitted else {}
     config = configs.override(config, settings)
 
     backbone = backbones.fetch(config.model.backbone, ("bart",))
@@ -64,7 +72,9 @@ def import_checkpoint(config: UnitrecConfig, folder: files.Path, workdir: Workdi
         tensors, weights.name_table(spec), weights.abstract_params(spec), str(folder)
     )
     workdir.save_weights("imported", params)
-    jobs.serve(workdir, "imported")
+    if "fusion_of_two" in fitted:
+        similarity.copy(folder, workdir.path)
+    stages.serve(workdir, "imported", **fitted)
     workdir.start(config, {}, backbone)
 
 
@@ -79,10 +89,20 @@ def export(config: UnitrecConfig, workdir: Workdir, folder: files.Path) -> None:
     kind = {"model_type": "unitrec", "architectures": ["UniTRecModel"], "init_temperature": 1.0}
     files.write_json(folder / "config.json", workdir.backbone.config | no_dropout | kind | own)
     arguments = {
-        "task": TASKS[config.data.format],
+        "task": readers.of(config.data).task,
         "backbone_model": config.model.backbone,
         "ppl_loss": spec.perplexity,
         "dis_loss": spec.discriminative,
-        "average_ranking": FUSIONS[config.model.fusion],
+        "average_ranking": FUSIONS.get(config.model.fusion, FUSIONS["softmax"]),
     }
     files.write_json(folder / "args.json", arguments | own)
+    if config.weighs or config.model.item_tokens:
+        served = workdir.serving if config.weighs else {}
+        ours = {
+            "item_tokens": config.model.item_tokens,
+            "heads": [spec.discriminative, spec.perplexity],
+            "fitted": {key: served[key] for key in ("fusion", "fusion_of_two") if key in served},
+        }
+        files.write_json(folder / OURS, ours)
+    if similarity.held(workdir.path):
+        similarity.copy(workdir.path, folder)

@@ -4,6 +4,7 @@ import numpy as np
 
 from rankcore.train import shuffling
 from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.data import readers
 from unitrec_jax.data.corpus import Corpus
 from unitrec_jax.model.queries import Query
 
@@ -34,9 +35,8 @@ class Examples:
         row = int(np.searchsorted(self._clicks, example, side="right")) - 1
         click, clicks = example - self._clicks[row], len(train.positives[row])
         unclicked = np.delete(train.candidates(row), train.positives[row])
-        # The authors leave a MIND impression unshuffled if it has enough for every epoch.
         enough = len(unclicked) >= config.negatives * clicks * config.train.epochs
-        shuffled = not (config.data.format == "mind" and enough)
+        shuffled = readers.of(config.data).always_shuffles or not enough
         start = config.negatives * (epoch * clicks + click)
         places = negative_places(
             len(unclicked), start, config.negatives, shuffled, config.seed, row, 1

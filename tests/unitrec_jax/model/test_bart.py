@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 
+import rankjax
 from rankcore.runtime import devices
 from rankcore.text import backbone
 from rankcore.train import steps
@@ -12,7 +13,7 @@ from rankjax import settings
 from rankjax.cli import demo
 from tests import helpers
 from tests.uia_jax.test_jobs import rescore
-from unitrec_jax.model import bart, pieces, rows, scoring
+from unitrec_jax.model import bart, pieces, rows, scoring, tries
 from unitrec_jax.model.queries import Scores
 from unitrec_jax.model.recommender import Recommender
 from unitrec_jax.rank import fusion
@@ -84,7 +85,7 @@ def test_scores_depend_neither_on_other_candidates_nor_on_packing(bart_folder):
         query([], TEXTS[:1]),
     ]
     among = model.score(params, crowd)[2]
-    assert [head[50] for head in among] == pytest.approx([head[0] for head in alone], abs=1e-5)
+    assert [h[50] for h in among[:2]] == pytest.approx([h[0] for h in alone[:2]], abs=1e-5)
 
 
 def stepper(model, remat):
@@ -175,3 +176,39 @@ def test_the_three_fusions():
     assert np.argsort(-fusion.fuse(scores, "ranks")).tolist() == [2, 1, 0]
     tied = Scores(np.array([1.0, 1, 0]), np.array([2.0, 0, 1]))
     assert (np.ceil(2 * fusion.fuse(tied, "ranks")) / 2).tolist() == [-2.5, -4.5, -5]
+
+
+def test_weights_follow_what_each_score_is_worth_whatever_its_scale():
+    rng = np.random.default_rng(0)
+    clicks, signal = rng.integers(5, size=(300, 1)), rng.normal(size=(3, 300, 5))
+    signal += np.array([2, 0, -1])[:, None, None] * (np.arange(5) == clicks)
+    named = [{"good": 100 * a, "noise": b, "harmful": c} for a, b, c in signal.swapaxes(0, 1)]
+    weights = fusion.fit(named, list(clicks))
+    assert 100 * weights["good"] == pytest.approx(2, abs=0.4)
+    assert 0 < weights["harmful"] < 0.01 and weights["noise"] < 0.3
+
+
+def test_shared_prefixes_are_decoded_once_and_score_as_in_training(bart_folder):
+    model, params, query = build(bart_folder, **{"negatives": 4})
+    asked = query(TEXTS[:2], ["red tent pole", "blue mug", "red tent", "red tent pole", "red tea"])
+    (example,) = model.examples([asked])
+    (trie,) = tries.tries([tries.Offer(0, each, None) for each in example.candidates], 512)
+    prefixes = {tuple(c.tokens[: n + 1]) for c in example.candidates for n in range(len(c.tokens))}
+    assert len(trie.nodes) == len(prefixes) < example.size[1] - 8
+    piece = pieces.piece([[example]], 1, (128, 64, 64), 1)
+    plain = jax.jit(bart.UniTRec(model.spec).apply)({"params": params}, *piece[:3])
+    for ours, theirs in zip(model.score(params, [asked])[0][:2], plain, strict=True):
+        np.testing.assert_allclose(ours, theirs[0, :5], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_once_warm_nothing_compiles(unitrec_run, caplog):
+    ranker, rng = rankjax.load(unitrec_run), np.random.default_rng(0)
+    ranker.warm()
+    with jax.log_compiles():
+        for _ in range(40):
+            history, candidates = (rng.choice(TEXTS, rng.integers(most)) for most in (30, 60))
+            ranker.rank(history.tolist(), candidates.tolist())
+        assert not caplog.records
+        jax.jit(lambda: 0)()
+    assert caplog.records

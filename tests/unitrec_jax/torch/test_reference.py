@@ -30,7 +30,7 @@ def open_unitrec(workdir):
 def test_unitrec_tokens_targets_and_scores(unitrec):
     folder, workdir = unitrec
     cases, predictor = read_lines(folder / "cases.jsonl"), open_unitrec(workdir)
-    examples = predictor.model.examples([predictor.parse(case) for case in cases])
+    examples = predictor.model.examples([predictor.parse(case).query for case in cases])
     for case, (history, candidates), answer in zip(
         cases, examples, predict(workdir, cases), strict=True
     ):
@@ -50,7 +50,7 @@ def test_unitrec_tokens_targets_and_scores(unitrec):
 def test_unitrec_losses_and_gradients(unitrec):
     folder, workdir = unitrec
     predictor, expected = open_unitrec(workdir), dict(np.load(folder / "gradients.npz"))
-    queries = [predictor.parse(case) for case in read_lines(folder / "cases.jsonl")]
+    queries = [predictor.parse(case).query for case in read_lines(folder / "cases.jsonl")]
     network = bart.UniTRec(predictor.model.spec)
 
     @jax.jit

@@ -1,7 +1,16 @@
-"""One module per data format. Each has `fingerprint(data)`, `read(data)` and `clean(text)`."""
+"""One module per data format, and the table from which `data.format` chooses."""
 
-from types import ModuleType
-
+from unitrec_jax.config import UnitrecData
 from unitrec_jax.data.readers import engage, mind, own, quote
+from unitrec_jax.data.readers.base import Reader
 
-READERS: dict[str, ModuleType] = {"own": own, "mind": mind, "quote": quote, "engage": engage}
+READERS: dict[str, Reader] = {
+    "own": own.READER,
+    "mind": mind.READER,
+    "quote": quote.READER,
+    "engage": engage.READER,
+}
+
+
+def of(data: UnitrecData) -> Reader:
+    return READERS[data.format]

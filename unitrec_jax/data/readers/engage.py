@@ -11,6 +11,7 @@ from rankcore.errors import UserError
 from rankcore.io import files
 from unitrec_jax.config import UnitrecData
 from unitrec_jax.data.corpus import Builder, Corpus, Impression
+from unitrec_jax.data.readers.base import Reader
 
 URL = "https://github.com/zxshamson/dy-conv-rec/raw/master/Datafiles/"
 PERIODS = ("201501", "201502", "201503", "201504", "201505_valid", "201505_test")
@@ -142,3 +143,14 @@ def read(data: UnitrecData) -> Corpus:
         for user, positives in joined.items():
             builder.add(split, Impression(user, user, turns[user], pool, positives))
     return builder.finish()
+
+
+READER = Reader(
+    fingerprint,
+    read,
+    clean,
+    "engageRec",
+    lambda _: "EngageRec",
+    counts_stop_words=True,
+    pooled=True,
+)

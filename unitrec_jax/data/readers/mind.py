@@ -9,6 +9,7 @@ from rankcore.errors import UserError
 from rankcore.io import files
 from unitrec_jax.config import UnitrecData
 from unitrec_jax.data.corpus import Builder, Corpus, Impression
+from unitrec_jax.data.readers.base import Reader
 
 PARTS = ("train", "dev", "test")
 FIELD_COUNTS = {"news": (4, 5, 6, 7, 8), "behaviors": (5,)}
@@ -17,6 +18,7 @@ COLUMNS = {
     "behaviors": ("impression_id", "user_id", "time", "history", "impressions"),
 }
 VALID_IMPRESSIONS = 2500
+SMALL_TEST_IMPRESSIONS = 73_152
 Rows = Iterator[tuple[str, list[str]]]  # Each row's place, for messages, and its fields.
 
 
@@ -134,3 +136,11 @@ def read(data: UnitrecData) -> Corpus:
             sizes.update({split: 1, "unknown": unknown})
     builder.dropped.note("mentions of an unknown article", sizes["unknown"])
     return builder.finish()
+
+
+def _paper_data(corpus: Corpus) -> str | None:
+    """Other data comes in MIND's layout too, and the paper's figures do not apply to it."""
+    return "NewsRec" if len(corpus.test) == SMALL_TEST_IMPRESSIONS else None
+
+
+READER = Reader(fingerprint, read, clean, "newsRec", _paper_data, always_shuffles=False)

@@ -7,6 +7,7 @@ from rankcore.errors import UserError
 from rankcore.io import files
 from unitrec_jax.config import UnitrecData
 from unitrec_jax.data.corpus import Builder, Corpus, Impression
+from unitrec_jax.data.readers.base import Reader
 
 URL = "https://raw.githubusercontent.com/Lingzhi-WANG/Datasets-for-Quotation-Recommendation/main/"
 FILE = "Reddit_data.json"
@@ -49,3 +50,8 @@ def read(data: UnitrecData) -> Corpus:
         )
     builder.dropped.note("empty turns", empty)
     return builder.finish()
+
+
+READER = Reader(
+    fingerprint, read, clean, "quoteRec", lambda _: "QuoteRec", newest_first=False, pooled=True
+)

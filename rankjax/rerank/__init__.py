@@ -1,0 +1,77 @@
+"""Both models together: UIA retrieves, and UniTRec reorders the top for one user's history."""
+
+from collections.abc import Sequence
+
+import uia_jax.serve.predictor
+from rankcore.data.schema import TASKS, TEST
+from rankcore.errors import UserError
+from rankcore.evaluation import results
+from rankcore.run.workdir import Workdir
+from rankcore.signals.blend import Ranking
+from rankcore.signals.requests import Request
+from rankjax.rerank import weighing
+from rankjax.rerank.stages import FirstStage, Reranker, mix
+from uia_jax.config import UiaConfig
+from uia_jax.evaluation import protocol
+
+__all__ = ["Predictor", "Reranker", "evaluate"]
+
+
+class Predictor(uia_jax.serve.predictor.Predictor):
+    def __init__(self, config: UiaConfig, workdir: Workdir, reranker: Reranker) -> None:
+        super().__init__(config, workdir, reranker.turns)
+        self._reranker, self._shares = reranker, weighing.shares(config, workdir, reranker)
+
+    def rank(self, requests: Sequence[Request], k: int) -> list[Ranking]:
+        rankings = super().rank(requests, max(k, self._reranker.depth))
+        shares = [self._shares[TASKS[request.task]] for request in requests]
+        wanted = [at for at, share in enumerate(shares) if share]
+        scored = self._reranker(
+            self.retriever.catalogue.items,
+            [requests[at] for at in wanted],
+            [rankings[at] for at in wanted],
+        )
+        for at, scores in zip(wanted, scored, strict=True):
+            rankings[at] = mix(rankings[at], scores, shares[at])
+        return [Ranking(rows[:k], scores[:k]) for rows, scores in rankings]
+
+    def warm(self) -> None:
+        super().warm()
+        if any(self._shares.values()):
+            self._reranker.predictor.warm()
+
+
+def evaluate(
+    config: UiaConfig, workdir: Workdir, reranker: Reranker, output: Workdir
+) -> results.Results:
+    """On the test events, each a query of its own with the history before it."""
+    first = FirstStage(config, workdir, reranker.turns)
+    tasks, left_out = weighing.unseen(first, reranker, TEST, config.evaluation.max_requests)
+    if not tasks:
+        raise UserError(
+            f"No test event is left that the reranker was not trained on. Train it on this split, "
+            f"with --config.data.path={workdir.path}."
+        )
+    shares, sections = weighing.shares(config, workdir, reranker), []
+    for queries in tasks:
+        systems = protocol.rank_with_baselines(first.retriever, queries)
+        retrieved = systems.pop(results.MODEL)
+        scored = reranker(first.dataset.items, queries.requests, retrieved)
+        mixed = {
+            name: [mix(*each, share) for each in zip(retrieved, scored, strict=True)]
+            for name, share in [
+                (results.MODEL, shares[TASKS[queries.task]]),
+                ("Reranker's order", 1),
+            ]
+        }
+        systems = mixed | {"UIA alone": retrieved} | systems
+        sections.append(protocol.section(first.dataset, queries, systems, output / "rankings"))
+    said = ", ".join(f"{shares[TASKS[each.task]]:.0%} in {TASKS[each.task]}" for each in tasks)
+    described = {
+        "Served": f"{workdir.serving['description']}; in the top {reranker.depth}, "
+        f"the reranker's share of the score is {said}",
+        "Left out": f"{left_out:,} test queries on whose events the reranker was trained",
+    }
+    found = results.Results(sections, described | protocol.protocol(first.dataset, first.judging))
+    results.save(output, found)
+    return found

@@ -1,0 +1,98 @@
+"""The first stage with its data, the second stage, and how their scores mix."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rankcore.data.schema import Items
+from rankcore.errors import UserError
+from rankcore.evaluation import metrics
+from rankcore.io import records
+from rankcore.run import preparation
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
+from rankcore.signals.blend import Ranking
+from rankcore.signals.requests import Request, timed
+from uia_jax.config import UiaConfig
+from uia_jax.data.dataset import Dataset
+from uia_jax.evaluation.queries import Judging
+from uia_jax.rank.retrieval import Retriever
+from uia_jax.serve import serving
+from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.serve import predictor
+
+BLOCK = 32
+
+
+class FirstStage:
+    """A UIA workdir as it was evaluated. Its queries are one user's at one time, all of them."""
+
+    def __init__(self, config: UiaConfig, workdir: Workdir, turns: int) -> None:
+        if workdir.imported:
+            raise UserError("This needs a UIA workdir that was run on the events, not an import.")
+        self._config, self._workdir = config, workdir
+        self.dataset = records.load(workdir / preparation.STAGE, Dataset)
+        if not timed(self.dataset.events).any():
+            raise UserError("A reranker needs UIA's events to have a user_id and a timestamp.")
+        usual = Judging.of(config)
+        every = dataclasses.replace(
+            usual.evaluation, per_user=True, max_requests=None, max_similar_requests=None
+        )
+        self.judging = dataclasses.replace(
+            usual, evaluation=every, history=max(turns, usual.history)
+        )
+
+    @functools.cached_property
+    def retriever(self) -> Retriever:
+        return serving.load(self._config, self._workdir, generation=0)
+
+
+class Reranker:
+    def __init__(self, workdir: Workdir, config: UnitrecConfig, depth: int) -> None:
+        self.workdir, self.depth, self.turns = workdir, depth, config.data.max_turns
+        self.predictor: Any = predictor.open_predictor(config, workdir)
+
+    def _entries(self, items: Items, rows: np.ndarray, times: np.ndarray) -> list[Any]:
+        texts = items.texts.take(rows).to_pylist()
+        if isinstance(self.predictor, predictor.Predictor):
+            return texts
+        # An unknown time is NaN, which equals no other.
+        columns = zip(items.ids.take(rows).to_pylist(), texts, times.tolist(), strict=True)
+        return [{"item_id": name, "text": text, "timestamp": at} for name, text, at in columns]
+
+    def _line(self, items: Items, request: Request, ranking: Ranking) -> dict[str, Any]:
+        history, rows = request.history[-self.turns :], ranking.rows[: self.depth]
+        return {
+            "history": self._entries(items, history.items, history.times),
+            "candidates": self._entries(items, rows, np.zeros(len(rows))),
+        }
+
+    def __call__(
+        self, items: Items, requests: Sequence[Request], rankings: Sequence[Ranking]
+    ) -> list[np.ndarray]:
+        """Its scores of the top `depth` of each ranking; none for a request without history."""
+        scores = [np.zeros(0)] * len(requests)
+        known = [at for at, request in enumerate(requests) if request.history]
+        for block in progress.blocks(len(known), BLOCK, "Reranking"):
+            lines = (self._line(items, requests[at], rankings[at]) for at in known[block])
+            answers = self.predictor.answer([self.predictor.parse(line) for line in lines])
+            for at, answer in zip(known[block], answers, strict=True):
+                scores[at] = np.array(answer["score"])
+        return scores
+
+
+def _standard(scores: np.ndarray) -> np.ndarray:
+    return (scores - scores.mean()) / max(scores.std(), 1e-12)
+
+
+def mix(ranking: Ranking, second: np.ndarray, share: float) -> Ranking:
+    """Reorders the top that `second` scores, which gets `share` of the say. The rest stays."""
+    if not (share and len(second)):
+        return ranking
+    top = (1 - share) * _standard(ranking.scores[: len(second)]) + share * _standard(second)
+    scores = np.append(top, top.min() - np.arange(1, len(ranking.rows) - len(top) + 1))
+    order = metrics.order_by_score(scores)
+    return Ranking(ranking.rows[order], scores[order])

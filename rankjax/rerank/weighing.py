@@ -1,0 +1,97 @@
+"""Chooses on `valid` how much say the reranker gets in each task, which may be none."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from rankcore.data.schema import TASKS, VALID
+from rankcore.errors import UserError
+from rankcore.evaluation import metrics
+from rankcore.io import files, records
+from rankcore.run import preparation
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
+from rankcore.signals.blend import Ranking
+from rankjax.rerank.stages import FirstStage, Reranker, mix
+from uia_jax.config import UiaConfig
+from uia_jax.evaluation.queries import Judged, judged
+from unitrec_jax.data import sequences
+from unitrec_jax.data.corpus import Corpus
+
+SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0)
+STANDARD_ERRORS = 2  # By which the best of them must beat the first stage's own order.
+
+
+def _trained_on(first: FirstStage, second: Workdir) -> np.ndarray:
+    """Flags the first stage's events that were targets of the reranker's training."""
+    events, ids = first.dataset.events, first.dataset.items.ids
+    if second.imported:
+        return np.zeros(len(events.item), bool)
+    corpus = records.load(second / preparation.STAGE, Corpus)
+    train, clicks = corpus.train, corpus.train.clicks
+    theirs = [train.users.take(sequences.owners(clicks)), corpus.names.take(clicks.values)]
+    ours = [events.users.take(events.user.clip(0)), ids.take(events.item)]
+    if len(train.events):  # With times, a later choice of the same item is another event.
+        theirs, ours = [*theirs, corpus.log.times[train.events]], [*ours, events.time]
+    targets = set(zip(*(column.tolist() for column in theirs), strict=True))
+    keys = zip(*(column.tolist() for column in ours), strict=True)
+    return np.array([key in targets for key in keys]) & (events.user >= 0)
+
+
+def unseen(
+    first: FirstStage, reranker: Reranker, split: int, limit: int | None
+) -> tuple[list[Judged], int]:
+    """Up to `limit` queries a task that the reranker did not train on, and how many it did."""
+    trained, tasks, left_out = _trained_on(first, reranker.workdir), [], 0
+    for queries in judged(first.dataset, first.judging, split):
+        fresh = [at for at, events in enumerate(queries.events) if not trained[events].any()]
+        left_out += len(queries.events) - len(fresh)
+        if kept := sorted(np.random.default_rng(0).permutation(fresh)[:limit].tolist()):
+            lists = ("names", "requests", "events", "relevant")
+            chosen = {name: [getattr(queries, name)[at] for at in kept] for name in lists}
+            tasks.append(dataclasses.replace(queries, **chosen))  # type: ignore[arg-type]
+    return tasks, left_out
+
+
+def best_share(queries: Judged, rankings: Sequence[Ranking], second: Sequence[np.ndarray]) -> float:
+    def ndcg(share: float) -> np.ndarray:
+        mixed = [mix(*each, share) for each in zip(rankings, second, strict=True)]
+        return np.array([metrics.ndcg(ranks, 10) for ranks in queries.ranks(mixed)])
+
+    alone = ndcg(0)
+    gains, share = max(((ndcg(each) - alone, each) for each in SHARES), key=lambda g: g[0].mean())
+    error = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else np.inf
+    return share if gains.mean() > STANDARD_ERRORS * error else 0.0
+
+
+def _choose(first: FirstStage, reranker: Reranker) -> dict[str, float]:
+    chosen = dict.fromkeys(TASKS, 0.0)
+    limit = reranker.predictor.config.evaluation.max_validation_queries
+    for queries in unseen(first, reranker, VALID, limit)[0]:
+        rankings = first.retriever.rank(queries.requests, max(10, reranker.depth))
+        second = reranker(first.dataset.items, queries.requests, rankings)
+        chosen[TASKS[queries.task]] = best_share(queries, rankings, second)
+    return chosen
+
+
+def shares(config: UiaConfig, workdir: Workdir, reranker: Reranker) -> dict[str, float]:
+    """Chosen at the pair's first use, and kept in the first stage's workdir."""
+    second = reranker.workdir
+    key = workdir.serving["blends"], second.record, second.serving, reranker.depth
+    path = workdir / f"rerankers/{files.digest(key)}.json"
+    if files.exists(path):
+        chosen = files.read_json(path)
+    else:
+        try:
+            first = FirstStage(config, workdir, reranker.turns)
+        except UserError:
+            progress.say("There are no timed events to weigh the reranker on, so its order stands.")
+            return dict.fromkeys(TASKS, 1.0)
+        chosen = _choose(first, reranker)
+        with contextlib.suppress(OSError):  # A read-only workdir serves too.
+            files.write_json(path, chosen)
+    said = ", ".join(f"{task} {chosen[task]:.0%}" for task in config.data.tasks)
+    progress.say(f"The reranker's share of the score, as chosen on valid: {said}.")
+    return chosen

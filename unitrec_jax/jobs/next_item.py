@@ -1,0 +1,85 @@
+"""Trains and scores the next-item model on a corpus."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from rankcore.data import tables
+from rankcore.io import records
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import devices
+from rankcore.runtime.devices import Params
+from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.data.corpus import Corpus, Impressions
+from unitrec_jax.evaluation import judging
+from unitrec_jax.jobs import stages
+from unitrec_jax.model.next_item import text, vectors
+from unitrec_jax.rank.catalogue import Catalogue
+from unitrec_jax.serve import next_item as serving
+from unitrec_jax.train import next_item as training
+
+
+def _scorer(
+    corpus: Corpus, catalogue: Catalogue, users: vectors.UserVectors, params: Params
+) -> judging.Scorer:
+    def score(
+        split: Impressions, rows: Sequence[int], pools: Sequence[np.ndarray]
+    ) -> Iterable[np.ndarray]:
+        scores = catalogue.scores(users, params, [corpus.past(split, row) for row in rows])
+        return map(np.take, scores, pools)
+
+    return judging.Scorer(score, catalogue.block)
+
+
+def _text_vectors(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> np.ndarray:
+    if not config.next_item.content:
+        return np.zeros((len(corpus.entries), 0), np.float32)
+    params = text.pretrained_params(config, workdir.backbone)
+    workdir.save_weights(text.WEIGHTS, params)
+    encoder = functools.cache(lambda: text.TextEncoder(config, workdir.backbone, params))
+    pooling = text.spec_of(config, workdir.backbone).pooling
+    return stages.item_vectors(config, workdir, corpus, pooling, lambda t: encoder()(t))[:-1]
+
+
+def train(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Scorer:
+    settings, bought = config.next_item, corpus.training_sequences()
+    texts = _text_vectors(config, workdir, corpus)
+    codes = corpus.attributes if len(corpus.attributes) else None
+    counts = np.bincount(bought.moments.values, minlength=len(texts))
+    valid, users = judging.Judge(config, corpus, "valid"), vectors.UserVectors(settings)
+
+    def catalogue(params: Params) -> Catalogue:
+        return Catalogue(vectors.item_vectors(params, texts, codes), counts)
+
+    def validate(params: Params) -> float:
+        outcomes = valid.rank(_scorer(corpus, catalogue(params), users, params))
+        return judging.selection_score(valid.measure(outcomes))
+
+    weights = stages.train(
+        config,
+        workdir,
+        lambda: vectors.initial_params(settings, texts, codes, counts > 0, config.seed),
+        lambda: training.objective(
+            settings,
+            config.train,
+            texts,
+            codes,
+            bought,
+            config.seed,
+            validate if valid.rows else None,
+        ),
+    )
+    shown = tables.strings([corpus.text(entry) for entry in range(len(texts))])
+    served = serving.Shelf(
+        corpus.names, shown, catalogue(workdir.load_weights(weights)), corpus.log
+    )
+    records.save(workdir / serving.STAGE, served)
+    stages.serve(workdir, weights)
+    return scorer(config, workdir, corpus)
+
+
+def scorer(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Scorer:
+    params = devices.replicate(workdir.load_weights(workdir.serving["weights"]))
+    catalogue = records.load(workdir / serving.STAGE, serving.Shelf).catalogue
+    return _scorer(corpus, catalogue, vectors.UserVectors(config.next_item), params)

@@ -1,0 +1,149 @@
+"""Trains and scores the models that read texts: UniTRec and its baselines."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rankcore.run.workdir import Workdir
+from rankcore.runtime import devices, progress
+from rankcore.runtime.devices import Params
+from rankcore.text import packing
+from rankcore.train import loop
+from unitrec_jax.config import UnitrecConfig
+from unitrec_jax.data.corpus import Corpus, Impressions
+from unitrec_jax.evaluation import judging
+from unitrec_jax.jobs import stages
+from unitrec_jax.model.baselines.bi_encoder import BiEncoder
+from unitrec_jax.model.queries import Query, Scores
+from unitrec_jax.rank import fusion, similarity
+from unitrec_jax.rank.texts import Asked, Heads
+from unitrec_jax.train.sampling import Examples
+
+TOKENS_PER_QUERY = 32  # Sizes a block of queries: 32 on a CPU, about a thousand on an accelerator.
+WHOLE = "whole"  # The name of the trained weights together with the frozen ones.
+
+Scoring = Callable[[Impressions, Sequence[int], Sequence[np.ndarray]], list[Scores]]
+
+
+class _Run:
+    def __init__(self, config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> None:
+        self.config, self.corpus, self.heads = config, corpus, Heads(config, workdir)
+        self.model, self.valid = self.heads.model, judging.Judge(config, corpus, "valid")
+        tokens = devices.inference_tokens(config.chunk_tokens) * devices.count()
+        self._block = max(1, tokens // TOKENS_PER_QUERY)
+        self._kept: dict[tuple[int, ...], dict[tuple[int, int], Scores]] = {}
+        if isinstance(model := self.model, BiEncoder) and model.frozen:
+            encode = functools.cache(model.pretrained_items)
+            stored = stages.item_vectors(
+                config, workdir, corpus, model.spec.pooling, lambda texts: encode()(texts)
+            )
+            model.remember(corpus.tokens, stored)
+
+    def _asked(
+        self, split: Impressions, rows: Sequence[int], pools: Sequence[np.ndarray]
+    ) -> list[Asked]:
+        @functools.lru_cache(1)  # Rows that rank the whole catalogue share one list.
+        def read(entries: tuple[int, ...]) -> tuple[list[np.ndarray], list[str]]:
+            texts = list(map(self.corpus.text, entries)) if self.heads.similarity else []
+            return [self.corpus.tokens[entry] for entry in entries], texts
+
+        pasts = [read(tuple(split.histories[row].tolist())) for row in rows]
+        offers = [read(tuple(pool.tolist())) for pool in pools]
+        return [Asked(Query(a[0], b[0]), a[1], b[1]) for a, b in zip(pasts, offers, strict=True)]
+
+    def scoring(self, params: Params) -> Scoring:
+        """Scores that are weighed are kept, since fitting and reporting read them again."""
+        if not self.config.weighs:
+            return lambda *rows: self.heads(params, self._asked(*rows))
+        kept = self._kept.setdefault(tuple(devices.checksum(params)), {})
+
+        def score(split: Impressions, rows: Sequence[int], pools: Sequence[Any]) -> list[Scores]:
+            keys = [(id(split), row) for row in rows]
+            if not all(key in kept for key in keys):
+                scores = self.heads(params, self._asked(split, rows, pools))
+                kept.update(zip(keys, scores, strict=True))
+            return [kept[key] for key in keys]
+
+        return score
+
+    def fit(self, scoring: Scoring) -> fusion.Weights:
+        valid, queries, clicks = self.valid, [], []
+        if not (self.config.weighs and valid.rows):
+            return {}
+        for part in progress.blocks(len(valid.rows), self._block, "Scoring"):
+            rows = valid.rows[part]
+            scored = scoring(valid.split, rows, [valid.candidates(row) for row in rows])
+            for row, scores in zip(rows, scored, strict=True):
+                ranked = np.delete(np.arange(len(valid.candidates(row))), valid.barred(row))
+                queries.append({name: s[ranked] for name, s in fusion.present(scores).items()})
+                clicks.append(np.searchsorted(ranked, valid.positives(row)))
+        return fusion.fit(queries, clicks)
+
+    def scorer(self, scoring: Scoring, weights: fusion.Weights) -> judging.Scorer:
+        method = self.config.model.fusion
+        return judging.Scorer(
+            lambda *rows: [fusion.fuse(each, method, weights) for each in scoring(*rows)],
+            self._block,
+        )
+
+    def reported(self, params: Params, serving: dict[str, Any]) -> judging.Scorer:
+        """The served score, and beside it what each side gives alone."""
+        scoring = self.scoring(params)
+        whole = self.scorer(scoring, serving.get("fusion", {}))
+        if not self.heads.similarity:
+            return whole
+        alone = self.scorer(scoring, serving["fusion_of_two"] | {"similarity": 0})
+        cosine = self.scorer(scoring, {"discriminative": 0, "perplexity": 0})
+        return whole._replace(parts={"Without similarity": alone, "Similarity alone": cosine})
+
+    def weigh(self, params: Params) -> dict[str, fusion.Weights]:
+        scoring = self.scoring(params)
+
+        def two(*rows: Any) -> list[Scores]:
+            return [each._replace(similarity=None) for each in scoring(*rows)]
+
+        found = {"fusion": self.fit(scoring)}
+        return found | ({"fusion_of_two": self.fit(two)} if self.heads.similarity else {})
+
+    def objective(self, initial: Params) -> loop.Objective:
+        examples = Examples(self.corpus, self.config)
+        recipe = self.model.recipe([examples(step) for step in range(packing.SAMPLE_BATCHES)])
+        frozen = devices.replicate({name: initial[name] for name in self.model.frozen})
+
+        def validate(params: Params) -> float:
+            scoring = self.scoring(frozen | params)
+            outcomes = self.valid.rank(self.scorer(scoring, self.fit(scoring)))
+            return judging.selection_score(self.valid.measure(outcomes))
+
+        return loop.Objective(
+            {name: part for name, part in initial.items() if name not in frozen},
+            lambda params, piece, frozen: recipe.loss(frozen | params, piece),
+            lambda step: recipe.pack(examples(step), step),
+            examples.order.steps_per_epoch,
+            recipe.forward_flops,
+            validate if self.valid.rows else None,
+            (frozen,),
+            recipe.groups,
+        )
+
+
+def train(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Scorer:
+    if config.weighs and config.model.similarity and not similarity.held(workdir.path):
+        similarity.add(config, workdir.path)
+    run = _Run(config, workdir, corpus)
+    initial = run.model.initial_params
+    name = described = stages.train(config, workdir, initial, lambda: run.objective(initial()))
+    params = workdir.load_weights(name)
+    if any(part not in params for part in run.model.frozen):
+        name, params = WHOLE, initial() | params
+        workdir.save_weights(name, params)
+    params = devices.replicate(params)
+    stages.serve(workdir, name, described, **run.weigh(params))
+    return run.reported(params, workdir.serving)
+
+
+def scorer(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Scorer:
+    params = devices.replicate(workdir.load_weights(workdir.serving["weights"]))
+    return _Run(config, workdir, corpus).reported(params, workdir.serving)
