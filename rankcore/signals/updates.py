@@ -16,6 +16,8 @@ from rankcore.errors import UserError
 from rankcore.signals import filters
 from rankcore.signals.filters import Attributes
 
+MAX_ATTRIBUTES = 500  # Each that an update brings is a column for every item.
+
 
 class Edit(NamedTuple):
     """What happens to one item. Whatever it does not give stays as it is."""
@@ -90,31 +92,55 @@ def _conformed(name: str, column: pa.Array, kind: str, known: Attributes) -> lis
     raise known.mistake(f"items: {name} has a value of the wrong type; it must be {kind}.")
 
 
+class _Names:
+    """Matches a table's columns to the attributes as headers are matched, and notes new ones."""
+
+    def __init__(self, known: Attributes, data: DataConfig) -> None:
+        self.known, self.brought = known, dict[str, str]()
+        self._names = {sheets.plain(name): name for name in known}
+        self._own = data.columns.item_id, data.columns.text
+
+    def _kind(self, name: str, column: pa.Array) -> str | None:
+        if name in self.known:
+            return self.known[name].kind
+        if name not in self.brought and column.null_count < len(column):
+            if len(self.known) + len(self.brought) >= MAX_ATTRIBUTES:
+                raise UserError(
+                    f"items: {name!r} is past the limit of {MAX_ATTRIBUTES} attributes."
+                )
+            self.brought[name] = filters.kind_of(cells.typed(column))
+        return self.brought.get(name)
+
+    def values(self, table: tables.Table) -> dict[str, list[Any]]:
+        read = set(map(sheets.plain, (*table.others, *table.columns, *self._own)))
+        for lost in (set(map(sheets.plain, table.header)) & self._names.keys()) - read:
+            raise self.known.mistake(f"items: {self._names[lost]} is given twice, or as an object.")
+        values = {}
+        for given, column in table.others.items():
+            name = self._names.setdefault(sheets.plain(given), given)
+            if kind := self._kind(name, column):
+                values[name] = _conformed(name, column, kind, self.known)
+        return values
+
+
 def read(items: Any, data: DataConfig, known: Attributes, dropped: Dropped) -> Update:
     """What a table of items asks for, with nothing encoded yet."""
-    update, names = Update({}, {}), {sheets.plain(name): name for name in known}
-    own = data.columns.item_id, data.columns.text
+    names, rows = _Names(known, data), {}
     for table in _tables(items, data, dropped):
         table = dropped.without(table, table.blank("item_id"), "items without an id")
         if "text" in table:
             table = dropped.without(table, table.blank("text"), "items with empty text")
-        read = {*map(sheets.plain, table.others), *map(sheets.plain, (*table.columns, *own))}
-        for lost in ({*map(sheets.plain, table.header)} & names.keys()) - read:
-            raise known.mistake(f"items: {names[lost]} is given twice, or as an object.")
-        values = {}
-        for given, column in table.others.items():
-            name = names.setdefault(sheets.plain(given), given)
-            if name not in known and column.null_count < len(column):
-                update.kinds.setdefault(name, filters.kind_of(cells.typed(column)))
-            if kind := known[name].kind if name in known else update.kinds.get(name):
-                values[name] = _conformed(name, column, kind, known)
+        values = names.values(table)
         texts = table["text"].to_pylist() if "text" in table else [None] * len(table)
         for at, item in enumerate(table["item_id"].to_pylist()):
-            edit = Edit(texts[at], attributes={name: each[at] for name, each in values.items()})
-            earlier = update.edits.get(item, Edit())
-            if earlier.text and edit.text and earlier.text != edit.text:
-                raise UserError(f"{table.where(at)}: item {item!r} has two texts. Give it one.")
-            update.edits[item] = earlier.then(edit)
-    if not update.edits:
+            attributes = {name: each[at] for name, each in values.items()}
+            rows[table.lines[at]] = item, Edit(texts[at], attributes=attributes)
+    if not rows:
         raise UserError("items holds no items.")
-    return update
+    edits: dict[str, Edit] = {}
+    for number, (item, edit) in sorted(rows.items()):
+        earlier = edits.get(item, Edit())
+        if earlier.text and edit.text and earlier.text != edit.text:
+            raise UserError(f"items, row {number}: item {item!r} has two texts. Give it one.")
+        edits[item] = earlier.then(edit)
+    return Update(edits, names.brought)

@@ -42,6 +42,10 @@ class Live:
     def _is_replaced(self) -> bool:
         return watching.identity(self._workdir) != self.predictor.identity
 
+    def _check_in_place(self) -> None:
+        if self._is_replaced():
+            raise RunError(f"{self._workdir.path} is gone or holds another model. Load it again.")
+
     def _has_news(self) -> bool:
         entry = self._entry(self.predictor.retriever.catalogue.version)
         return (watching.mark(entry), watching.mark(self._record)) != (None, self._seen)
@@ -64,9 +68,9 @@ class Live:
     def update(self, items: Any, remove: Collection[Any], dropped: Dropped) -> Catalogue:
         """Returns once the update is stored. `items` is a table, or None."""
         removed = [request_checks.identifier(item, "An id") for item in remove]
+        self._check_in_place()  # Or taking a turn would make the folder again.
         with indexes.turn(self._workdir):
-            if self._is_replaced():
-                raise RunError(f"{self._workdir.path} now holds another model. Load it again.")
+            self._check_in_place()
             self.catch_up()
             retriever, upsert = self.predictor.retriever, updates.merged([])
             catalogue = retriever.catalogue

@@ -123,6 +123,7 @@ def test_a_workdir_of_the_first_format_takes_updates(generation, tmp_path):
         ([{"item_id": "tea-2", "price": [4]}], "wrong type"),
         ([{"text": "Mug"}], "no column 'item_id'"),
         (["tea-2"], "row 1"),
+        ([{"item_id": "tea-2"} | {f"a{n}": n for n in range(500)}], "limit of 500 attributes"),
     ],
 )
 def test_a_bad_update_changes_nothing(workdir, items, message):
@@ -131,6 +132,12 @@ def test_a_bad_update_changes_nothing(workdir, items, message):
     with pytest.raises(rankjax.UserError, match=message):
         ranker.update_items(items, ["tea-1"])
     assert ids(rankjax.load(workdir), filter={"price": [1.234, 4]}) == ["tea-1"]
+
+
+def test_of_several_rows_about_one_item_the_last_wins(workdir):
+    ranker, rows = rankjax.load(workdir), [{"price": 1}, {"price": 2, "brand": "A"}, {"price": 3}]
+    ranker.update_items([{"item_id": "tea-1"} | row for row in rows])
+    assert ids(ranker, filter={"price": 3, "brand": "A"}) == ["tea-1"]
 
 
 def test_a_ranker_never_writes_into_a_model_that_took_its_place(workdir, uia_run):
