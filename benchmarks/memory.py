@@ -6,6 +6,7 @@ python -m benchmarks.memory
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import numpy as np
@@ -30,7 +31,6 @@ class Step(NamedTuple):
     loss: Callable[[Any, Any], jax.Array]
     params: Any
     batch: Any
-    remat: bool
 
     def __call__(self, state: optimizer.State, batch: Any) -> Any:
         return optimizer.update(
@@ -64,7 +64,6 @@ def uia_step(chunk_tokens: int | None = None, remat: bool = False, dtype: str = 
         loss,
         towers.from_one(encoders.abstract_params(towers.spec)),
         Batch(texts, batches.pool_mask(384, 96)),
-        remat,
     )
 
 
@@ -77,7 +76,6 @@ def unitrec_step(count: int = 8, remat: bool = False, dtype: str = "bfloat16") -
         functools.partial(bart.loss, bart.UniTRec(spec, remat), 5),
         weights.abstract_params(spec),
         piece,
-        remat,
     )
 
 
@@ -91,7 +89,8 @@ def lower_for_accelerators(step: Step, chips: int) -> Any:
         )
 
     export = jax.export.export(jax.jit(step.__call__), platforms=("tpu", "cuda"))
-    return export(placed(step.state), placed(step.batch, "data"))
+    with mock.patch.object(devices, "on_cpu", return_value=False):
+        return export(placed(step.state), placed(step.batch, "data"))
 
 
 def main() -> None:
@@ -111,7 +110,7 @@ def main() -> None:
         found = (
             jax.jit(step.__call__, donate_argnums=0)
             .lower(step.state, step.batch)
-            .compile(devices.remat_options(step.remat))
+            .compile(devices.remat_options())
             .memory_analysis()
         )
         assert found

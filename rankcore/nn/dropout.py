@@ -27,6 +27,8 @@ def combine(keys: jax.Array, indices: jax.Array) -> jax.Array:
 
 def drop(x: jax.Array, rate: float, row_keys: jax.Array, column_keys: jax.Array) -> jax.Array:
     """Zeroes a share `rate` of `x`. The two well-mixed keys broadcast to its shape."""
+    # Apart from the keys' making, all sites compile to the same few kernels.
+    row_keys, column_keys = jax.lax.optimization_barrier((row_keys, column_keys))
     bits = (row_keys ^ column_keys) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 15)) * np.uint32(0xC2B2AE35)
     return jnp.where(bits >= np.uint32(rate * 2**32), x * (1 / (1 - rate)), 0)
@@ -34,7 +36,8 @@ def drop(x: jax.Array, rate: float, row_keys: jax.Array, column_keys: jax.Array)
 
 def site_keys(module: nn.Module, keys: jax.Array) -> jax.Array:
     """`keys` made particular to the module's place in the model."""
-    return mix(keys ^ np.uint32(zlib.crc32("/".join(module.path).encode())))
+    site = np.uint32(zlib.crc32("/".join(module.path).encode()))
+    return mix(keys ^ jax.lax.optimization_barrier(site))  # As data, so that sites share a kernel.
 
 
 class Dropout(nn.Module):

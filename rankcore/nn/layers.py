@@ -12,7 +12,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rankcore.nn import dropout
+from rankcore.nn import dropout, products, splash
 
 
 def gelu(x: jax.Array) -> jax.Array:
@@ -55,7 +55,14 @@ class LayerSpec:
         return 2 * self.width * (4 * self.width + 2 * self.hidden)
 
     def dense(self, features: int, name: str, bias: bool = True) -> nn.Dense:
-        return nn.Dense(features, use_bias=bias, dtype=self.dtype, kernel_init=INIT, name=name)
+        return nn.Dense(
+            features,
+            use_bias=bias,
+            dtype=self.dtype,
+            kernel_init=INIT,
+            dot_general=products.dense,
+            name=name,
+        )
 
     def norm(self, name: str, bias: bool = True) -> nn.LayerNorm:
         return nn.LayerNorm(
@@ -113,7 +120,9 @@ def attend(
 ) -> jax.Array:
     """Scaled dot-product attention. A query with nothing to see gets the mean value."""
     scaled = queries_RxHxQxF * queries_RxHxQxF.shape[-1] ** -0.5
-    logits = jnp.einsum("rhqf,rhkf->rhqk", scaled, memory.keys, preferred_element_type=jnp.float32)
+    if drop is None and bias_RxHxQxK is None and splash.suits(mask_RxQxK):
+        return splash.attend(scaled, *memory, mask_RxQxK)
+    logits = products.in_float32("rhqf,rhkf->rhqk", scaled, memory.keys)
     logits = logits if bias_RxHxQxK is None else logits + bias_RxHxQxK
     weights = jax.nn.softmax(jnp.where(mask_RxQxK[:, None], logits, -1e30))
     weights = drop(weights) if drop else weights

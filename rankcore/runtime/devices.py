@@ -23,6 +23,10 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def on_tpu() -> bool:
+    return jax.default_backend() == "tpu"
+
+
 def compute_dtype(precision: str | None) -> str:
     return precision or ("float32" if on_cpu() else "bfloat16")
 
@@ -32,9 +36,12 @@ def inference_tokens(configured: int | None) -> int:
     return configured or (1024 if on_cpu() else 32768)
 
 
-def remat_options(remat: bool) -> dict[str, str | bool] | None:
-    """Compiler options. XLA for CPUs would merge the recomputation back into the forward pass."""
-    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if remat and on_cpu() else None
+def remat_options(remat: bool = True) -> dict[str, str | bool] | None:
+    """A gradient's compiler options, with or without remat.
+
+    XLA for CPUs would drop the barriers that remat, dropout and dense layers rely on.
+    """
+    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if on_cpu() else None
 
 
 def sharding(*axes: str | None) -> NamedSharding:
