@@ -28,6 +28,16 @@ def _give_up(seconds: int) -> None:
     os._exit(1)
 
 
+def _takes_all_gpus() -> bool:
+    """Whether Slurm or MPI started one process on this host. JAX would give it one GPU."""
+    given = os.environ
+    if "JAX_LOCAL_DEVICE_IDS" in given:
+        return False
+    if "OMPI_COMM_WORLD_LOCAL_SIZE" in given:
+        return given["OMPI_COMM_WORLD_LOCAL_SIZE"] == "1"
+    return "SLURM_NTASKS" in given and given["SLURM_NTASKS"] == given.get("SLURM_STEP_NUM_NODES")
+
+
 def join(
     coordinator: str | None, processes: int | None, process_id: int | None, seconds: int
 ) -> None:
@@ -41,9 +51,14 @@ def join(
             coordinator,
             processes,
             process_id,
+            local_device_ids=[] if _takes_all_gpus() else None,  # An empty list restricts nothing.
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator if on_loopback else None,
             initialization_timeout=seconds + 60,
         )
     finally:
         watchdog.cancel()
+    # Only the first process writes the cache. If it alone finds a program there, the others wait
+    # for it in a GPU's shared autotuning. A cache that was named is taken to be shared.
+    if jax.process_count() > 1 and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_enable_compilation_cache", False)
