@@ -5,7 +5,7 @@ import functools
 import json
 import posixpath
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,10 +47,8 @@ class Backbone:
             files.write_text(folder / name, text)
 
 
-def _folder(name: str, patterns: Sequence[str] = ()) -> files.Path:
-    """The model's folder; from the hub, with its small files and those that match `patterns`."""
-    if files.is_local(name) and files.resolve(name).is_dir():
-        return files.resolve(name)
+@functools.cache  # Each call asks the hub, which is slow to fail without a network.
+def _downloaded(name: str, *patterns: str) -> files.Path:
     import huggingface_hub
     from tqdm import tqdm
 
@@ -73,6 +71,12 @@ def _folder(name: str, patterns: Sequence[str] = ()) -> files.Path:
             f"({type(error).__name__}). Check the name and the network, or pass "
             "--config.model.backbone=NAME_OR_FOLDER."
         ) from None
+
+
+def _folder(name: str, *patterns: str) -> files.Path:
+    """The model's folder; from the hub, with its small files and those that match `patterns`."""
+    is_folder = files.is_local(name) and files.resolve(name).is_dir()
+    return files.resolve(name) if is_folder else _downloaded(name, *patterns)
 
 
 def check_architecture(config: Mapping[str, Any], name: str, supported: Collection[str]) -> None:
@@ -152,7 +156,7 @@ def _weighted_modules(name: str) -> list[files.Path]:
     paths = [p for kind, p in sentence_folders.modules(root) if kind in ("Transformer", "Dense")]
     for path in paths:
         for pattern in ("model*.safetensors", "pytorch_model*.bin"):
-            root = _folder(name, [posixpath.join(path, pattern)])
+            root = _folder(name, posixpath.join(path, pattern))
             if any((root / path).glob(pattern)):
                 break
     return [root / path for path in paths]
