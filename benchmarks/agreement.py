@@ -44,15 +44,15 @@ TEXTS = [
 MAX_TOKENS, TOLERANCE = 256, 1e-4
 
 
-def untuned(name: str, engine: str, **settings: Any) -> Encoder:
+def untuned(name: str, engine: str, precision: str | None = "float32", **settings: Any) -> Encoder:
     """As the recommended recipe would serve it before any training."""
-    chosen = {"backbone": name, "task_label": False} | settings
+    chosen: dict[str, Any] = {"backbone": name, "task_label": False} | settings
     model = dataclasses.replace(recommended().model, **chosen)
     backbone = backbones.fetch(name, encoders.FAMILIES)
     towers = Towers.of(model, backbone)
     tower = encoders.pretrained_params(towers.spec, backbones.weights(name), name)
     params = devices.replicate(towers.from_one(tower))
-    return Encoder(model, backbone, params, Execution("float32", engine=engine))
+    return Encoder(model, backbone, params, Execution(precision, engine=engine))
 
 
 def _theirs(name: str, encoder: Encoder, is_export: bool = False) -> np.ndarray:

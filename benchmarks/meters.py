@@ -1,7 +1,10 @@
 """Time and memory."""
 
+import contextlib
 import resource
+import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -14,3 +17,30 @@ def timed(function: Any, *arguments: Any) -> float:
 def peak_bytes() -> int:
     """This process's largest resident size, on Linux."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def peak_with_device() -> int:
+    """On the accelerator that this process has used, or else in the host's memory."""
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if torch and torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated()
+    if jax and (statistics := jax.devices()[0].memory_stats()):
+        return statistics["peak_bytes_in_use"]
+    return peak_bytes()
+
+
+@contextlib.contextmanager
+def compilations() -> Iterator[list[float]]:
+    """The seconds that XLA spends on each program."""
+    import jax
+
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            seconds.append(duration_secs)
+
+    seconds: list[float] = []
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seconds
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,6 +1,7 @@
 """Full-size architectures and generated texts, so that benchmarks need no network."""
 
 import pathlib
+import string
 import tempfile
 from typing import Any
 
@@ -20,29 +21,42 @@ BART_BASE = {
         for key, v in [("layers", 6), ("attention_heads", 12), ("ffn_dim", 3072)]
     },
 }
+BART_SMALL = BART_BASE | {"encoder_layers": 4, "decoder_layers": 2}
 WORDS = 30_000
 
 
 def config(name: str) -> Any:
     import transformers
 
-    if name == "bart-base":
-        return transformers.BartConfig(**BART_BASE)
+    if name.startswith("bart"):
+        return transformers.BartConfig(**(BART_BASE if name == "bart-base" else BART_SMALL))
     return transformers.BertConfig(**(MINILM if name == "minilm" else {}))
 
 
+def _tokenizer(name: str) -> Any:
+    """BERT's knows the words of `texts`, and both can spell any English text."""
+    import tokenizers
+    import transformers
+
+    if name.startswith("bart"):
+        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+        pieces = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *alphabet]
+        return transformers.RobertaTokenizer(vocab={p: n for n, p in enumerate(pieces)}, merges=[])
+    letters = [mark + letter for mark in ("", "##") for letter in string.ascii_lowercase]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, "_", "is", "to"]
+    pieces += ["relevant", "similar", "complementary", *(f"w{n}" for n in range(WORDS))]
+    return transformers.BertTokenizer(vocab={piece: n for n, piece in enumerate(pieces)})
+
+
 def random_backbone(name: str) -> str:
-    """A folder with random weights, whose tokenizer knows the words of `texts`."""
+    """A folder with random weights."""
     import transformers
 
     folder = pathlib.Path(tempfile.gettempdir(), f"rankjax-random-{name}")
     if not (folder / "tokenizer.json").exists():
         transformers.set_seed(0)
         transformers.AutoModel.from_config(config(name)).save_pretrained(folder)
-        pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{n}" for n in range(WORDS))]
-        transformers.BertTokenizer(
-            vocab={piece: n for n, piece in enumerate(pieces)}
-        ).save_pretrained(folder)
+        _tokenizer(name).save_pretrained(folder)
     return str(folder)
 
 

@@ -1,134 +1,124 @@
-"""Times rankjax and its PyTorch peers, after checking that they agree.
+"""Times rankjax and its peers side by side, and checks that they agree.
 
-    python -m benchmarks.speed [--data=FOLDER] [--only=indexing] [--rounds=5]
+    python -m benchmarks.speed [--data=FOLDER] [--workdir=RUN] [--peer_python=PYTHON] [--only=NAME]
 
-Without --data it needs no network: the texts are generated and the weights random. Each side has
-a process of its own, and they take turns, so that a noisy machine slows all alike.
+Without --data it needs no network: the texts are generated and the weights random.
 """
 
-import multiprocessing
+import argparse
 import os
-import time
-from multiprocessing.connection import Connection
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from absl import app, flags
 
-from benchmarks.meters import peak_bytes, timed
-from rankcore.runtime import allocator
+from benchmarks import inference, peers, turns, workloads
+from benchmarks.turns import OURS, Entry, Result
 
-DATA = flags.DEFINE_string("data", None, "A folder of items and events; also selects real weights.")
-ONLY = flags.DEFINE_list("only", [], "The workloads to run.")
-ROUNDS = flags.DEFINE_integer("rounds", 5, "Timed rounds of each side.")
-USERS = flags.DEFINE_integer("users", 4, "UniTRec's batch.")
-TUNE_PEER = flags.DEFINE_bool(
-    "tune_peer_allocator", False, "Gives the peers our malloc settings too."
-)
-TOLERANCE = {"float32": 1e-4, "bfloat16": 5e-2}
-
-
-def _matmul_rate() -> float:
-    import jax
-
-    from rankcore.runtime import devices
-
-    size = 2048 if devices.on_cpu() else 8192
-    matrix = jax.random.normal(jax.random.key(0), (size, size), devices.compute_dtype(None))
-    product = devices.jit(lambda a: a @ a)
-    seconds = [timed(lambda: product(matrix).block_until_ready()) for _ in range(7)]
-    return 2 * size**3 / float(np.median(seconds))
+MIN_COSINE = 0.99
+TOLERANCE = {"cpu": 1e-4, "accelerator": 5e-2}  # Accelerators compute in bfloat16.
+TWINS = {  # The peers that are built on transformers' layers.
+    "uia_training": tuple(workloads.GROUPS),
+    "unitrec_scoring": tuple(workloads.AUTHORS_SHAPES),
+    "unitrec_training": tuple(workloads.AUTHORS_SHAPES),
+}
+WORK = ("indexing", "search", *TWINS)
 
 
-def _serve(
-    pipe: Connection, workload: str, name: str, options: tuple[Any, ...], tuned: bool
-) -> None:
-    if tuned:
-        allocator.keep_freed_memory()
-    import jax
+def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
+    def names(text: str) -> list[str]:
+        return text.split(",")
 
-    from benchmarks import workloads
-    from rankcore.runtime import devices
-
-    compiles: list[float] = []
-
-    def listen(event: str, duration_secs: float, **_: Any) -> None:
-        compiles.extend([duration_secs] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    side = workloads.WORKLOADS[workload][0](name, workloads.Options(*options))
-    value = np.asarray(side.check(), np.float32)
-    for number in side.warm_up:
-        side.run(number)
-    pipe.send((value, devices.compute_dtype(None)))
-    while (number := pipe.recv()) is not None:
-        pipe.send(timed(side.run, number))
-    peak = peak_bytes()
-    if not devices.on_cpu():
-        import torch
-
-        peak = max(
-            jax.devices()[0].memory_stats()["peak_bytes_in_use"], torch.cuda.max_memory_allocated()
-        )
-    ours = name == workloads.OURS
-    pipe.send(
-        (
-            peak,
-            side.padding,
-            (len(compiles), sum(compiles), side.flops, _matmul_rate()) if ours else None,
-        )
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--data", help="A folder of items and events; also selects real weights.")
+    add("--workdir", help="A finished UIA run with search queries, for `search`.")
+    add("--only", type=names, default=WORK, help=f"Some of {','.join(WORK)}.")
+    add("--peers", type=names, help="The peers to run, by name; by default all.")
+    add("--peer_python", default=sys.executable, help="With sentence-transformers' back ends.")
+    add("--rounds", type=int, default=5, help="Timed rounds of each side.")
+    add("--items", type=int, help="A sample of so many items is indexed.")
+    add("--queries", type=int, default=100, help="Searches in a round.")
+    add("--users", type=int, default=4, help="UniTRec's batch.")
+    add("--device", choices=TOLERANCE, default="cpu", help="The kind that JAX will find.")
+    add("--tune_peer_allocator", action="store_true", help="Our malloc settings for peers too.")
+    options = parser.parse_args(arguments)
+    if unknown := set(options.only) - set(WORK):
+        parser.error(f"--only takes {', '.join(WORK)}, not {', '.join(unknown)}.")
+    return options
 
 
-def compare(workload: str, sides: list[str]) -> None:
-    context, pipes, values = multiprocessing.get_context("spawn"), [], []
-    options = DATA.value, ROUNDS.value, USERS.value
-    for name in sides:
-        pipe, theirs = context.Pipe()
-        tuned = name == sides[0] or TUNE_PEER.value
-        context.Process(
-            target=_serve, args=(theirs, workload, name, options, tuned), daemon=True
-        ).start()
-        theirs.close()
-        value, dtype = pipe.recv()
-        pipes.append(pipe)
-        values.append(value)
-        error = np.abs(value - values[0]).max() / max(1, np.abs(value).max())
-        if not error <= TOLERANCE[dtype]:
-            raise SystemExit(f"{workload}: {name} differs by {error:.1e}.")
-
-    def ask(pipe: Connection, number: int | None) -> Any:
-        time.sleep(0.3)  # Lets the last side's threads stop spinning.
-        pipe.send(number)
-        return pipe.recv()
-
-    seconds = np.array([[ask(pipe, number) for pipe in pipes] for number in range(ROUNDS.value)])
-    medians = np.median(seconds, axis=0)
-    print(workload)
-    for column, (name, pipe) in enumerate(zip(sides, pipes, strict=True)):
-        peak, padding, ours = ask(pipe, None)
-        line = (
-            f"  {name:<22}{medians[column]:8.2f} s  {peak / 1e9:5.1f} GB  {padding:4.0%} padding  "
-        )
-        if ours:
-            count, compiling, flops, rate = ours
-            line += f"{count} programs in {compiling:.0f} s; "
-            line += f"{flops / medians[0] / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
+def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int, str]:
+    """The sides and their job, and how many of what a round does."""
+    job: Any
+    if work in TWINS:
+        job = workloads.Options(options.data, options.rounds, options.users)
+        ours, count, unit = f"workloads:{work}", 1, "round"
+        others = [Entry(name, ours) for name in TWINS[work]]
+    else:
+        if work == "indexing":
+            job = inference.indexing_job(options.data, options.items)
+            count, unit = len(job.texts), "item"
         else:
-            ratios = seconds[:, column] / seconds[:, 0]
-            line += f"{medians[column] / medians[0]:.2f}x "
-            line += f"(rounds: {ratios.min():.2f} to {ratios.max():.2f})"
-        print(line, flush=True)
+            job = inference.search_job(options.workdir, options.queries)
+            count, unit = len(job.queries), "search"
+        back_ends = peers.BACK_ENDS if options.device == "cpu" else peers.BACK_ENDS[:2]
+        ours = f"inference:{work}"
+        others = [Entry(name, f"peers:{work}", options.peer_python) for name in back_ends]
+    chosen = [
+        entry._replace(tuned=options.tune_peer_allocator)
+        for entry in others
+        if options.peers is None or entry.name in options.peers
+    ]
+    return [Entry(OURS, ours, tuned=True), *chosen], job, count, unit
 
 
-def main(_: list[str]) -> None:
+def _agreement(work: str, result: Result, reference: Result, device: str) -> tuple[bool, str]:
+    if work == "indexing":
+        cosine = (result.value * reference.value).sum(1).mean()
+        return cosine >= MIN_COSINE, f"cosine {cosine:.4f} with {reference.name}"
+    error = np.abs(result.value - reference.value).max() / max(1, np.abs(reference.value).max())
+    agrees = error <= TOLERANCE[device]
+    return agrees, "" if agrees else f"differs from {reference.name} by {error:.1e}"
+
+
+def compare(work: str, options: argparse.Namespace) -> bool:
+    """Prints a line for each side. Returns whether ours agrees with the first peer."""
+    entries, job, count, unit = _plan(work, options)
+    print(work, flush=True)
+    ours, *others = turns.take(entries, job, options.rounds)
+    reference, ratios, agreed = others[0] if others else ours, {}, {}
+    for result in (ours, *others):
+        agreed[result.name], remark = _agreement(work, result, reference, options.device)
+        seconds, by_round = np.median(result.seconds), result.seconds / ours.seconds
+        if result is ours:
+            pace = f"{result.flops / seconds / 1e9:.0f} GFLOP/s" * bool(result.flops)
+        else:
+            ratios[result.name] = seconds / np.median(ours.seconds)
+            pace = f"{ratios[result.name]:.2f}x ({by_round.min():.2f} to {by_round.max():.2f})"
+        notes = "; ".join(filter(None, [pace, remark * (result is not reference), result.note]))
+        print(
+            f"  {result.name:<20}{1e3 * seconds / count:9.2f} ms per {unit}"
+            f"{result.peak_bytes / 1e9:6.1f} GB  {notes}"
+        )
+    if fastest := min(filter(agreed.get, ratios), key=ratios.__getitem__, default=None):
+        print(
+            f"  Against the fastest peer that agrees, {fastest}: {ratios[fastest]:.2f}x", flush=True
+        )
+    return all(agreed.values()) if work in TWINS else agreed[OURS]
+
+
+def run(options: argparse.Namespace) -> bool:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The sides share a GPU.
     os.environ.update(TRANSFORMERS_VERBOSITY="error", HF_HUB_DISABLE_PROGRESS_BARS="1")
-    from benchmarks.workloads import OURS, WORKLOADS
-
-    for workload in ONLY.value or WORKLOADS:
-        compare(workload, [OURS, *WORKLOADS[workload][1]])
+    # Compilation is measured, so nothing may be found in a cache.
+    os.environ.update(JAX_ENABLE_COMPILATION_CACHE="false", ORT_DISABLE_TELEMETRY="1")
+    if "search" in options.only and not options.workdir:
+        print("search: not run without --workdir")
+    agreed = [compare(w, options) for w in options.only if w != "search" or options.workdir]
+    return all(agreed)
 
 
 if __name__ == "__main__":
-    app.run(main)
+    sys.exit(not run(parse()))

@@ -1,28 +1,25 @@
-"""The timed work, for us and for each peer, on the same weights, texts and batches."""
+"""Training and UniTRec's scoring, for us and for PyTorch, on the same weights and batches."""
 
 import dataclasses
 import functools
 import tempfile
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
 
 from benchmarks import shapes
+from benchmarks.turns import OURS, Side
 from rankcore.data import sources
-from rankcore.engines import jax as jax_engine
 from rankcore.io import files
 from rankcore.nn import encoders, weight_maps
 from rankcore.runtime import devices
 from rankcore.signals.bm25 import Bm25
 from rankcore.text import backbone as backbones
-from rankcore.text import packing
 from rankcore.train import steps
 from rankjax import settings
 from uia_jax.data import dataset
-from uia_jax.model.encoder import Encoder
 from uia_jax.model.towers import Towers
 from uia_jax.torch import interchange
 from uia_jax.train import negatives
@@ -32,9 +29,9 @@ from unitrec_jax.config import UnitrecModel, paper_training
 from unitrec_jax.model import bart, pieces, scoring, weights
 from unitrec_jax.model.framing import Candidate, History
 
-OURS = "rankjax"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TURNS, TEXT_TOKENS, CANDIDATES, NEGATIVES = 26, 16, 37, 4
+GROUPS = {"length-grouped": 16, "authors' padding": None}  # Texts that are padded together.
 AUTHORS_SHAPES = {"authors' shapes": (1024, 64), "trimmed": (None, None)}
 
 
@@ -43,15 +40,6 @@ class Options:
     data: str | None  # None: generated texts and random weights, with no network.
     rounds: int
     users: int
-
-
-@dataclasses.dataclass(frozen=True)
-class Side:
-    check: Callable[[], Any]  # What the sides must agree on, without dropout.
-    run: Callable[[int], Any]  # One round.
-    warm_up: tuple[int, ...] = (0,)
-    flops: float = 0  # Of the matrix products that a round's real tokens need.
-    padding: float = 0
 
 
 def _peer_call(function: Callable[..., Any], grad: bool = False) -> Callable[..., Any]:
@@ -97,7 +85,7 @@ def _our_step(
     return step
 
 
-def _uia(options: Options, name: str) -> tuple[Any, ...]:
+def _uia(options: Options) -> tuple[Any, ...]:
     source = MINILM if options.data else shapes.random_backbone("minilm")
     changes = {
         "data.format": "own",
@@ -105,7 +93,7 @@ def _uia(options: Options, name: str) -> tuple[Any, ...]:
         "data.path": options.data,
         "train.batch_size": 64,
     }
-    config: Any = settings.load(name, changes | {"model.backbone": source})
+    config: Any = settings.load("uia_esci", changes | {"model.backbone": source})
     backbone = backbones.fetch(source, encoders.FAMILIES)
     tables = dataset.open_source(config.data) if options.data else sources.Memory(shapes.shop(7266))
     data = dataset.tokenized(
@@ -118,9 +106,30 @@ def _uia(options: Options, name: str) -> tuple[Any, ...]:
     return config, backbone, data, towers, params
 
 
+def _padding(share: float) -> str:
+    return f"{share:.0%} padding"
+
+
+def _grouped_vectors(twin: Any, tower: Any, groups: list[Any]) -> Any:
+    """The words are looked up together, or each group would make a gradient of the whole table."""
+    import torch
+
+    ids = [group["input_ids"] for group in groups]
+    words = tower.get_input_embeddings()(torch.cat([each.flatten() for each in ids]))
+    vectors = []
+    for group, part in zip(groups, words.split([each.numel() for each in ids]), strict=True):
+        inputs = {
+            **group,
+            "inputs_embeds": part.view(*group["input_ids"].shape, -1),
+            "input_ids": None,
+        }
+        vectors.append(twin.vectors(tower, inputs))
+    return torch.cat(vectors)
+
+
 def uia_training(side: str, options: Options) -> Side:
     """The paper's recipe at batch 64: two towers, CLS pooling, dropout."""
-    config, backbone, data, towers, params = _uia(options, "uia_esci")
+    config, backbone, data, towers, params = _uia(options)
     tuning = Tuning.of(config)
     bm25 = Bm25.build(data.items.texts.to_pylist())
 
@@ -148,7 +157,7 @@ def uia_training(side: str, options: Options) -> Side:
             _our_step(towers.loss, config.train, params, batches),
             tuple({str(jax.tree.map(np.shape, batches(n))): n for n in rounds}.values()),
             float(3 * real * (towers.spec.flops_per_token - last_layer)),
-            float((np.concatenate(segments) < 0).mean()),
+            _padding((np.concatenate(segments) < 0).mean()),
         )
 
     from uia_jax.torch.twin import Twin
@@ -156,58 +165,40 @@ def uia_training(side: str, options: Options) -> Side:
     twin = Twin(backbone, towers, weight_maps.to_torch(params, interchange.name_table(towers))).to(
         _peer_device()
     )
+
+    def groups(texts: list[str], tasks: np.ndarray | None) -> tuple[list[Any], np.ndarray]:
+        """Inputs of texts of similar length, and the order that undoes the sorting."""
+        order = np.argsort(twin.inputs(texts, tasks, 128)["attention_mask"].sum(1).tolist())
+        size = GROUPS[side] or len(texts)
+        return [
+            twin.inputs([texts[n] for n in part], None if tasks is None else tasks[part], 128)
+            for part in np.split(order, range(size, len(texts), size))
+        ], np.argsort(order)
+
     inputs = []
     for batch in (triples.take(batches.order(n)) for n in rounds):
         requests, items = (
             data.texts.take(e).to_pylist()
             for e in (batch.request, np.append(batch.positive, batch.negative))
         )
-        inputs.append((twin.inputs(requests, batch.task, 128), twin.inputs(items, None, 128)))
-    masks = np.concatenate(
-        [each["attention_mask"].cpu().flatten() for pair in inputs for each in pair]
-    )
-    step = _peer_step(twin, config.train, lambda n: twin.train().loss(*inputs[n]))
-    return Side(_peer_call(lambda: twin.eval().loss(*inputs[0])), step, padding=1 - masks.mean())
+        inputs.append((groups(requests, batch.task), groups(items, None)))
 
-
-def indexing(side: str, options: Options) -> Side:
-    """From texts to vectors, tokenizing included."""
-    config, backbone, data, towers, params = _uia(options, "uia_custom")
-    texts = data.items.texts.to_pylist()
-    by_length = sorted(texts, key=len)
-    lengths = np.minimum(data.tokens.lengths[: len(texts)] + 2, config.model.max_item_tokens)
-    if side == OURS:
-        encoder = Encoder(config.model, backbone, devices.replicate(params), config.execution)
-
-        def encode(texts: list[str]) -> Any:
-            return encoder.items(encoder.tokenize(texts))
-
-        framed = [packing.Text(np.zeros(length)) for length in lengths]
-        blocks = (framed[at : at + encoder.block] for at in range(0, len(framed), encoder.block))
-        padded = sum(
-            rows.tokens.size
-            for b in blocks
-            for rows, _ in jax_engine.chunks(b, devices.inference_tokens(None))
+    def loss(number: int) -> Any:
+        (requests, request_order), (items, item_order) = inputs[number]
+        return twin.loss_of(
+            _grouped_vectors(twin, twin.query_bert, requests)[request_order]
+            @ _grouped_vectors(twin, twin.bert, items)[item_order].T
         )
-    else:
-        from sentence_transformers import SentenceTransformer
 
-        peer = SentenceTransformer(config.model.backbone, device=_peer_device())
-        peer.max_seq_length, size = config.model.max_item_tokens, 32 if devices.on_cpu() else 512
-        encode = _peer_call(
-            functools.partial(peer.encode, batch_size=size, normalize_embeddings=True)
-        )
-        ordered = lengths[np.argsort([-len(text) for text in texts])]
-        padded = sum(
-            len(part) * part.max() for part in np.split(ordered, range(size, len(texts), size))
-        )
-    return Side(
-        lambda: encode(by_length[:200] + by_length[-100:]),
-        lambda _: encode(texts),
-        () if devices.on_cpu() else (0,),
-        float(lengths.sum() * towers.spec.flops_per_token),
-        1 - lengths.sum() / padded,
-    )
+    masks = [
+        each["attention_mask"].cpu().flatten()
+        for pair in inputs
+        for parts, _ in pair
+        for each in parts
+    ]
+    step = _peer_step(twin, config.train, lambda n: twin.train() and loss(n))
+    check = _peer_call(lambda: twin.eval() and loss(0))
+    return Side(check, step, note=_padding(1 - np.concatenate(masks).mean()))
 
 
 def _unitrec(options: Options, candidates: int, users: int) -> tuple[Any, ...]:
@@ -264,17 +255,10 @@ def unitrec_scoring(side: str, options: Options) -> Side:
         def score() -> Any:
             return [each.perplexity for each in scoring.score(spec, placed, histories, candidates)]
 
-        with mock.patch.object(devices, "shard", wraps=devices.shard) as sent:
-            score()
-        rows = (
-            call.args[0] if hasattr(call.args[0], "users") else call.args[0][0]
-            for call in sent.mock_calls
-        )
-        padding = np.concatenate([each.users.ravel() < 0 for each in rows]).mean()
-        return Side(score, lambda _: score(), (), flops, padding)
+        return Side(score, lambda _: score(), (), flops)
     twin, inputs, padding = _unitrec_peer(side, config, spec, params, examples)
     score = _peer_call(lambda: twin(inputs)["perplexity"])
-    return Side(score, lambda _: score(), (), padding=padding)
+    return Side(score, lambda _: score(), (), note=_padding(padding))
 
 
 def unitrec_training(side: str, options: Options) -> Side:
@@ -290,17 +274,8 @@ def unitrec_training(side: str, options: Options) -> Side:
             step,
             (0,),
             3 * flops,
-            (users < 0).mean(),
+            _padding((users < 0).mean()),
         )
     twin, inputs, padding = _unitrec_peer(side, config, spec, params, examples)
     step = _peer_step(twin, paper_training(), lambda _: twin.loss(inputs))
-    return Side(_peer_call(lambda: twin.loss(inputs)), step, padding=padding)
-
-
-# Each workload with its peers.
-WORKLOADS: dict[str, tuple[Callable[[str, Options], Side], tuple[str, ...]]] = {
-    "uia_training": (uia_training, ("transformers",)),
-    "indexing": (indexing, ("sentence-transformers",)),
-    "unitrec_scoring": (unitrec_scoring, tuple(AUTHORS_SHAPES)),
-    "unitrec_training": (unitrec_training, ("authors' shapes",)),
-}
+    return Side(_peer_call(lambda: twin.loss(inputs)), step, note=_padding(padding))

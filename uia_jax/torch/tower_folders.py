@@ -102,7 +102,9 @@ def _item_vectors(tower: Tower, retriever: Retriever) -> np.ndarray:
     def encode(rows: np.ndarray) -> np.ndarray:
         tokens = encoder.tokenize(catalogue.items.texts.take(rows).to_pylist())
         vectors = engine.encode([frame(ids, NO_LABEL, tower.spec.max_tokens) for ids in tokens])
-        return np.asarray(encoders.unit(vectors)) if tower.normalizes else vectors
+        return (
+            np.asarray(encoders.unit(jax.numpy.asarray(vectors))) if tower.normalizes else vectors
+        )
 
     rows = np.flatnonzero(catalogue.present)
     vectors, checked = catalogue.towers.vectors[rows], slice(CHECKED_ITEMS)

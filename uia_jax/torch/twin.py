@@ -75,7 +75,7 @@ class Twin(torch.nn.Module):
         options = {"padding": True, "truncation": True, "max_length": limit, "return_tensors": "pt"}
         return self.tokenizer(texts, labels, **options).to(self.bert.device)
 
-    def _vectors(self, tower: Any, inputs: Any) -> torch.Tensor:
+    def vectors(self, tower: Any, inputs: Any) -> torch.Tensor:
         states, mask = tower(**inputs).last_hidden_state, inputs["attention_mask"][..., None]
         poolings = {
             "cls": lambda: states[:, 0],
@@ -89,10 +89,12 @@ class Twin(torch.nn.Module):
         return torch.nn.functional.normalize(vectors) if self.towers.cosine else vectors
 
     def forward(self, requests: Any, items: Any) -> torch.Tensor:
-        return self._vectors(self.query_bert, requests) @ self._vectors(self.bert, items).T
+        return self.vectors(self.query_bert, requests) @ self.vectors(self.bert, items).T
 
     def loss(self, requests: Any, items: Any) -> torch.Tensor:
-        scores = self.towers.scale * self(requests, items)
+        return self.loss_of(self(requests, items))
+
+    def loss_of(self, scores: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(
-            scores, torch.arange(len(scores), device=scores.device)
+            self.towers.scale * scores, torch.arange(len(scores), device=scores.device)
         )

@@ -108,7 +108,7 @@ class ModernBertSpec(base.Spec):
         @functools.cache
         def geometry(reach: Reach) -> tuple[graphs.Value, graphs.Value, graphs.Value | None]:
             angles = graph("Mul", positions_Lx1x1, reach.frequencies(features))
-            signs, bias = np.repeat(np.float32([-1, 1]), features // 2), None
+            signs, bias = np.repeat(np.array([-1, 1], np.float32), features // 2), None
             if reach.window is not None:
                 near = graph("LessOrEqual", graph("Abs", graph.offsets()), reach.window)
                 bias = graph.hide(graph("Cast", near, to=graphs.FLOAT32))

@@ -1,0 +1,50 @@
+"""Checks a new machine without a network: parity with PyTorch, then speed.
+
+    python -m benchmarks.accelerator [options of benchmarks.speed]
+
+The weights are random. Each step is a process of its own, since only one
+at a time can hold a TPU.
+"""
+
+import os
+import subprocess
+import sys
+
+from benchmarks import shapes
+
+RANKJAX = "import sys; from rankjax.cli import main; sys.exit(main())"
+
+
+def _python(*arguments: str) -> bool:
+    print(f"\n== {' '.join(arguments).replace(f'-c {RANKJAX}', 'rankjax')}", flush=True)
+    return subprocess.run([sys.executable, *arguments], check=False).returncode == 0
+
+
+def _output(code: str) -> str:
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+
+
+def main() -> None:
+    os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error")
+    backend = _output("import jax; print(jax.default_backend())")
+    has_peers = (
+        backend == "cpu" or _output("import torch; print(torch.cuda.is_available())") == "True"
+    )
+    print(f"JAX runs on: {backend}." + " PyTorch does not, so no peer is timed." * (not has_peers))
+    passed = [
+        _python(
+            *("-c", RANKJAX, "--mode=parity", f"--config={config}"),
+            f"--config.model.backbone={shapes.random_backbone(name)}",
+        )
+        for config, name in [("uia_esci", "minilm"), ("unitrec_news", "bart-small")]
+    ]
+    speed = ["--rounds=3", f"--device={'cpu' if backend == 'cpu' else 'accelerator'}"]
+    passed.append(
+        _python("-m", "benchmarks.speed", *speed, *["--peers="] * (not has_peers), *sys.argv[1:])
+    )
+    print("\nAll checks hold." if all(passed) else "\nA check failed; see above.")
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()

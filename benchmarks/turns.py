@@ -1,0 +1,117 @@
+"""Runs each side of a comparison in a process of its own, and lets them take turns.
+
+A noisy machine then slows all alike. A peer's Python may have neither JAX nor rankjax.
+"""
+
+import contextlib
+import dataclasses
+import importlib
+import multiprocessing
+import os
+import pathlib
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks import meters
+from rankcore.runtime import allocator
+
+OURS = "rankjax"
+ROOT = pathlib.Path(__file__).parents[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    check: Callable[[], Any]  # What the sides must agree on, without dropout.
+    run: Callable[[int], Any]  # One round.
+    warm_up: tuple[int, ...] = (0,)
+    flops: float = 0  # Of the matrix products that a round's real tokens need.
+    note: str = ""
+
+
+class Entry(NamedTuple):
+    name: str
+    builder: str  # `module:function` in this package; it takes the name and the job.
+    python: str = sys.executable
+    tuned: bool = False  # With the command line's malloc settings.
+
+
+class Result(NamedTuple):
+    name: str
+    value: np.ndarray  # Of `check`.
+    seconds: np.ndarray  # Of each round.
+    peak_bytes: int
+    flops: float
+    note: str
+
+
+def _serve(pipe: Connection) -> None:
+    entry, job = pipe.recv()
+    if entry.tuned:
+        allocator.keep_freed_memory()
+    module, function = entry.builder.split(":")
+    try:
+        side = getattr(importlib.import_module(f"benchmarks.{module}"), function)(entry.name, job)
+    except ModuleNotFoundError as error:
+        if entry.name == OURS:
+            raise
+        pipe.send(f"not run: {entry.python} has no {error.name}")
+        return
+    value = np.asarray(side.check(), np.float32)
+    with meters.compilations() if entry.name == OURS else contextlib.nullcontext([]) as compiled:
+        for number in side.warm_up:
+            side.run(number)
+    pipe.send(value)
+    while (number := pipe.recv()) is not None:
+        pipe.send(meters.timed(side.run, number))
+    compiling = f"{len(compiled)} programs compiled in {sum(compiled):.1f} s" if compiled else ""
+    pipe.send(
+        (meters.peak_with_device(), side.flops, "; ".join(filter(None, [side.note, compiling])))
+    )
+
+
+def _start(entry: Entry, job: Any) -> tuple[subprocess.Popen[bytes], Connection]:
+    pipe, theirs = multiprocessing.Pipe()
+    process = subprocess.Popen(
+        [entry.python, "-m", "benchmarks.turns", str(theirs.fileno())],
+        pass_fds=[theirs.fileno()],
+        stdout=sys.stderr,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+    )
+    theirs.close()
+    pipe.send((entry, job))
+    return process, pipe
+
+
+def take(entries: Sequence[Entry], job: Any, rounds: int) -> list[Result]:
+    """Of the sides that could start."""
+
+    def ask(pipe: Connection, number: int | None) -> Any:
+        time.sleep(0.2)  # Lets the last side's threads stop spinning.
+        pipe.send(number)
+        return pipe.recv()
+
+    with contextlib.ExitStack() as running:
+        sides = {}
+        for entry in entries:
+            process, pipe = _start(entry, job)
+            running.enter_context(process)
+            running.callback(process.kill)
+            if isinstance(value := pipe.recv(), str):
+                print(f"  {entry.name}: {value}", flush=True)
+            else:
+                sides[entry.name] = pipe, value
+        seconds = np.array([[ask(pipe, n) for pipe, _ in sides.values()] for n in range(rounds)])
+        return [
+            Result(name, value, seconds[:, column], *ask(pipe, None))
+            for column, (name, (pipe, value)) in enumerate(sides.items())
+        ]
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))
