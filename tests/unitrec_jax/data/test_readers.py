@@ -132,6 +132,7 @@ def test_own_histories_hold_only_earlier_events(tmp_path, given):
         ("engage", fixtures.write_engage),
     ],
 )
+@pytest.mark.slow
 def test_each_paper_config_trains_and_evaluates(name, write, bart_folder, tmp_path):
     small = {
         "data.path": write(tmp_path),

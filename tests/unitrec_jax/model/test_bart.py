@@ -35,6 +35,7 @@ def build(name, **changes):
     return model, devices.replicate(model.initial_params()), query
 
 
+@pytest.mark.slow
 def test_bart_base_perplexities_match_the_authors(reference):
     model, params, query = build("facebook/bart-base")
     cases = helpers.read_lines(reference / "reference/unitrec-bart-base/cases.jsonl")
@@ -43,6 +44,7 @@ def test_bart_base_perplexities_match_the_authors(reference):
         assert scores.perplexity.tolist() == pytest.approx(case["perplexity"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_without_local_layers_it_is_transformers_bart(bart_folder):
     import torch
     import transformers
@@ -58,6 +60,7 @@ def test_without_local_layers_it_is_transformers_bart(bart_folder):
     assert model.score(params, [asked])[0].perplexity[0] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_local_layer_passes_nothing_between_turns(bart_folder):
     model, params, _ = build(bart_folder, **{"model.local_layers": 1})
 
@@ -75,6 +78,7 @@ def test_a_local_layer_passes_nothing_between_turns(bart_folder):
     assert np.abs(one[2] - other[2]).max() > 1e-2
 
 
+@pytest.mark.slow
 def test_scores_depend_neither_on_other_candidates_nor_on_packing(bart_folder):
     model, params, query = build(bart_folder)
     alone = model.score(params, [query(TEXTS[:2], TEXTS[50:51])])[0]
@@ -93,6 +97,7 @@ def stepper(model, remat):
     return steps.Stepper(loss, dataclasses.replace(model.config.train, remat=remat), 1)
 
 
+@pytest.mark.slow
 def test_accumulated_rematerialised_chunked_gradients_equal_one_pieces(bart_folder, monkeypatch):
     model, params, query = build(bart_folder)
     examples = model.examples([query(TEXTS[n : 2 * n], TEXTS[9 * n : 9 * n + 3]) for n in range(5)])
@@ -108,6 +113,7 @@ def test_accumulated_rematerialised_chunked_gradients_equal_one_pieces(bart_fold
     helpers.assert_close_to_largest(gradient(small, True), whole, 1e-5)
 
 
+@pytest.mark.slow
 def test_rematerialisation_saves_memory(bart_folder):
     model, params, query = build(bart_folder)
     (piece,) = pieces.Layout((512, 32, 32), 1, 512)(model.examples([query(TEXTS[:9], TEXTS[:3])]))
@@ -119,6 +125,7 @@ def test_rematerialisation_saves_memory(bart_folder):
     assert temporary_bytes(True) < 0.8 * temporary_bytes(False)
 
 
+@pytest.mark.slow
 def test_device_memory_does_not_grow_with_the_candidates(bart_folder, monkeypatch):
     model, params, query = build(bart_folder, **{"model.candidate_tokens": 100})
     (history, candidates), program = query(TEXTS[:5], [" ".join(TEXTS[:20])]), scoring.program
@@ -139,6 +146,7 @@ def test_device_memory_does_not_grow_with_the_candidates(bart_folder, monkeypatc
     assert peak(7163) <= few
 
 
+@pytest.mark.slow
 def test_odd_candidates_get_finite_scores(unitrec_run):
     lines = [
         {"history": ["", "tent " * 5000], "candidates": ["the of and", "", "long " * 5000, "</s>"]}
@@ -155,6 +163,7 @@ def test_odd_candidates_get_finite_scores(unitrec_run):
         ({"history": [""] * 10_001, "candidates": []}, "limit is 10,000"),
     ],
 )
+@pytest.mark.slow
 def test_bad_lines_are_refused(unitrec_run, tmp_path, line, message):
     path = helpers.write_lines(tmp_path / "in", [line])
     assert message in helpers.refused(
@@ -162,6 +171,7 @@ def test_bad_lines_are_refused(unitrec_run, tmp_path, line, message):
     )
 
 
+@pytest.mark.slow
 def test_trec_files_rescore_to_the_metrics(unitrec_run):
     ours = helpers.read_json(unitrec_run / "metrics.json")["test"]["recommend"]
     theirs = rescore(unitrec_run, "test.recommend", ["recip_rank", "ndcg_cut_5", "recall_5"])
@@ -188,6 +198,7 @@ def test_weights_follow_what_each_score_is_worth_whatever_its_scale():
     assert 0 < weights["harmful"] < 0.01 and weights["noise"] < 0.3
 
 
+@pytest.mark.slow
 def test_shared_prefixes_are_decoded_once_and_score_as_in_training(bart_folder):
     model, params, query = build(bart_folder, **{"negatives": 4})
     asked = query(TEXTS[:2], ["red tent pole", "blue mug", "red tent", "red tent pole", "red tea"])

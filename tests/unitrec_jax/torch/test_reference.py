@@ -15,6 +15,8 @@ from tests.uia_jax.torch.test_reference import assert_same_tensors, within
 from unitrec_jax.model import bart, weights
 from unitrec_jax.serve.predictor import Predictor
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def unitrec(reference, tmp_path_factory):
