@@ -14,7 +14,8 @@ from unitrec_jax.config import UnitrecConfig
 from unitrec_jax.data.corpus import Corpus, Impressions
 from unitrec_jax.evaluation import judging
 from unitrec_jax.jobs import stages
-from unitrec_jax.model.next_item import text, vectors
+from unitrec_jax.model import sentences
+from unitrec_jax.model.next_item import vectors
 from unitrec_jax.rank.catalogue import Catalogue
 from unitrec_jax.serve import next_item as serving
 from unitrec_jax.train import next_item as training
@@ -35,10 +36,10 @@ def _scorer(
 def _text_vectors(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> np.ndarray:
     if not config.next_item.content:
         return np.zeros((len(corpus.entries), 0), np.float32)
-    params = text.pretrained_params(config, workdir.backbone)
-    workdir.save_weights(text.WEIGHTS, params)
-    encoder = functools.cache(lambda: text.TextEncoder(config, workdir.backbone, params))
-    pooling = text.spec_of(config, workdir.backbone).pooling
+    params = sentences.pretrained_params(config, workdir.backbone)
+    workdir.save_weights(sentences.WEIGHTS, params)
+    encoder = functools.cache(lambda: sentences.Encoder(config, workdir.backbone, params).of_tokens)
+    pooling = sentences.spec_of(config, workdir.backbone).pooling
     return stages.item_vectors(config, workdir, corpus, pooling, lambda t: encoder()(t))[:-1]
 
 

@@ -95,8 +95,8 @@ class _Run:
         if not self.heads.similarity:
             return whole
         alone = self.scorer(scoring, serving["fusion_of_two"] | {"similarity": 0})
-        cosine = self.scorer(scoring, {"discriminative": 0, "perplexity": 0})
-        return whole._replace(parts={"Without similarity": alone, "Similarity alone": cosine})
+        near = self.scorer(scoring, {"discriminative": 0, "perplexity": 0})
+        return whole._replace(parts={"Without similarity": alone, "Similarity alone": near})
 
     def weigh(self, params: Params) -> dict[str, fusion.Weights]:
         scoring = self.scoring(params)
@@ -131,7 +131,7 @@ class _Run:
 
 def train(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Scorer:
     if config.weighs and config.model.similarity and not similarity.held(workdir.path):
-        similarity.add(config, workdir.path)
+        similarity.add(config, corpus, workdir.path)
     run = _Run(config, workdir, corpus)
     initial = run.model.initial_params
     name = described = stages.train(config, workdir, initial, lambda: run.objective(initial()))

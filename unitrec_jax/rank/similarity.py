@@ -1,4 +1,4 @@
-"""A third score beside UniTRec's two: a sentence encoder's cosine with the history.
+"""A third score beside UniTRec's two: how near a sentence encoder puts a candidate to the history.
 
 BART has to learn from the log what makes two texts alike, which a sentence encoder knows already.
 """
@@ -6,27 +6,29 @@ BART has to learn from the log what makes two texts alike, which a sentence enco
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.special
 
-from rankcore import config as configs
 from rankcore.errors import UserError
 from rankcore.io import files, records
+from rankcore.nn import encoders
 from rankcore.run.workdir import Workdir
-from rankcore.runtime import devices, progress
+from rankcore.runtime import progress
+from rankcore.runtime.devices import Params
 from rankcore.text import backbone as backbones
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.model.baselines.embedding import Embedding
-from unitrec_jax.model.queries import Query
+from unitrec_jax.data.corpus import Corpus
+from unitrec_jax.model import sentences
 
-FOLDER, WEIGHTS = "similarity", "encoder"
+FOLDER = "similarity"
+CENTRE_SAMPLE = 512
+TURNS = 50
+SHARPNESS, DECAY = 5.0, 0.8  # Of the soft maximum, and of a turn's weight with each later one.
+CACHED_TEXTS = 2**16
 
 
-def _settings(config: UnitrecConfig) -> UnitrecConfig:
-    return configs.override(config, {"model.architecture": "embedding", "baseline.residual": False})
-
-
-def _store(folder: files.Path, backbone: backbones.Backbone, params: devices.Params) -> None:
+def _store(folder: files.Path, backbone: backbones.Backbone, params: Params) -> None:
     own = Workdir(folder / FOLDER)
-    own.save_weights(WEIGHTS, params)
+    own.save_weights(sentences.WEIGHTS, params)
     records.save(own / "backbone", backbone)
 
 
@@ -34,42 +36,54 @@ def held(folder: files.Path) -> bool:
     return records.holds(folder / FOLDER / "backbone")
 
 
-def add(config: UnitrecConfig, folder: files.Path) -> None:
+def add(config: UnitrecConfig, corpus: Corpus, folder: files.Path) -> None:
     """Puts the encoder into a workdir. UniTRec works without it, so a run goes on if need be."""
-    config = _settings(config)
     try:
-        backbone = backbones.fetch(config.backbone, ("bert", "roberta"))
-        params = Embedding(config, backbone).initial_params()
+        backbone = backbones.fetch(config.model.embedding_backbone, encoders.FAMILIES)
+        params = sentences.pretrained_params(config, backbone)
     except UserError:
         progress.say(
-            f"UniTRec ranks without its similarity score: {config.backbone} cannot be loaded as a "
-            "BERT or RoBERTa encoder. --config.model.embedding_backbone names another."
+            f"UniTRec ranks without its similarity score: {config.model.embedding_backbone} cannot "
+            "be loaded as a sentence encoder. --config.model.embedding_backbone names another."
         )
-    else:
-        _store(folder, backbone, params)
+        return
+    sample = np.random.default_rng(0).permutation(len(corpus.entries))[:CENTRE_SAMPLE]
+    vectors = sentences.Encoder(config, backbone, params)([corpus.text(e) for e in sample])
+    _store(folder, backbone, {"encoder": params, "centre": sentences.unit(vectors).mean(0)})
 
 
 def copy(source: files.Path, target: files.Path) -> None:
     own = Workdir(source / FOLDER)
-    _store(target, own.backbone, own.load_weights(WEIGHTS))
+    _store(target, own.backbone, own.load_weights(sentences.WEIGHTS))
+
+
+def nearness(turns: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """A soft maximum of each candidate's cosines with the turns, in which recent ones weigh more.
+
+    A shopper has several interests, and the mean of the turns lies near none of them.
+    """
+    if not len(turns):
+        return np.zeros(len(candidates))
+    weights = DECAY ** np.arange(len(turns))[::-1]
+    return scipy.special.logsumexp(SHARPNESS * candidates @ turns.T, 1, weights / weights.sum())
 
 
 class Similarity:
     def __init__(self, config: UnitrecConfig, folder: files.Path) -> None:
         own = Workdir(folder / FOLDER)
-        self._model = Embedding(_settings(config), own.backbone)
-        self._params = devices.replicate(own.load_weights(WEIGHTS))
+        params = own.load_weights(sentences.WEIGHTS)
+        self.encoder = sentences.Encoder(config, own.backbone, params["encoder"])
+        self._centre = params["centre"]  # What all of the catalogue shares tells nothing apart.
+        self._cache: dict[str, np.ndarray] = {}
 
-    def _tokens(self, texts: Sequence[str]) -> list[np.ndarray]:
-        tokenizer, limit = self._model.tokenizer, self._model.longest
-        return [np.append(ids, tokenizer.end) for ids in tokenizer(texts, limit)]
+    def _vectors(self, texts: Sequence[str]) -> np.ndarray:
+        if len(self._cache) > max(CACHED_TEXTS, 2 * len(texts)):
+            self._cache = {}
+        if new := [text for text in dict.fromkeys(texts) if text not in self._cache]:
+            centred = sentences.unit(sentences.unit(self.encoder(new)) - self._centre)
+            self._cache.update(zip(new, centred, strict=True))
+        return np.array([self._cache[text] for text in texts]).reshape(-1, len(self._centre))
 
-    def __call__(self, pairs: Sequence[tuple[Sequence[str], Sequence[str]]]) -> list[np.ndarray]:
-        """For each history and its candidates."""
-        queries = [
-            Query(self._tokens(history), self._tokens(offered)) for history, offered in pairs
-        ]
-        return [each.discriminative for each in self._model.score(self._params, queries)]  # type: ignore[misc]
-
-    def warm(self) -> None:
-        self._model.warm(self._params)
+    def __call__(self, history: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
+        turns = history[-TURNS:]
+        return nearness(*np.split(self._vectors([*turns, *candidates]), [len(turns)]))

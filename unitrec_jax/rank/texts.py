@@ -27,7 +27,9 @@ class Heads:
 
     def __call__(self, params: Params, asked: Sequence[Asked]) -> list[Scores]:
         scores = self.model.score(params, [each.query for each in asked]) if asked else []
-        if not (self.similarity and asked):
+        if not self.similarity:
             return scores
-        cosines = self.similarity([(each.history, each.candidates) for each in asked])
-        return [s._replace(similarity=c) for s, c in zip(scores, cosines, strict=True)]
+        return [
+            each._replace(similarity=self.similarity(history, candidates))
+            for each, (_, history, candidates) in zip(scores, asked, strict=True)
+        ]

@@ -16,7 +16,8 @@ from rankcore.runtime import devices
 from unitrec_jax.config import UnitrecConfig
 from unitrec_jax.data import readers
 from unitrec_jax.data.corpus import Log
-from unitrec_jax.model.next_item import text, vectors
+from unitrec_jax.model import sentences
+from unitrec_jax.model.next_item import vectors
 from unitrec_jax.rank.catalogue import Catalogue, top
 
 STAGE = "shelf"
@@ -64,15 +65,17 @@ class Predictor:
         self._users = vectors.UserVectors(config.next_item)
 
     @functools.cached_property
-    def _encoder(self) -> text.TextEncoder:
-        workdir = self._workdir
-        return text.TextEncoder(self.config, workdir.backbone, workdir.load_weights(text.WEIGHTS))
+    def _encoder(self) -> sentences.Encoder:
+        params = self._workdir.load_weights(sentences.WEIGHTS)
+        return sentences.Encoder(self.config, self._workdir.backbone, params)
 
     def warm(self) -> None:
         """Compiles what requests need."""
         history = [{"item_id": self._shelf.ids[0].as_py()}] * self.config.next_item.turns
         for count in (1, 2 * devices.count()):
-            self.answer([self.parse({"history": history, "candidates": ["?"]})] * count)
+            self.answer([self.parse({"history": history})] * count)
+        if self.config.next_item.content:
+            self._encoder.warm()
 
     def _item(self, entry: Any, field: str) -> Item:
         """By its id if that is known, and otherwise by its text."""
@@ -129,11 +132,8 @@ class Predictor:
         known = self._shelf.catalogue
         if not texts:
             return known
-        encoded = np.zeros((len(texts), 0), np.float32)
-        if self.config.next_item.content:
-            tokenizer = self._workdir.backbone.tokenizer
-            tokens = tokenizer(texts, self.config.model.candidate_tokens)
-            encoded = self._encoder(np.append(ids, tokenizer.end) for ids in tokens)
+        content = self.config.next_item.content
+        encoded = self._encoder(texts) if content else np.zeros((len(texts), 0), np.float32)
         added = vectors.item_vectors(self.params, encoded, ids=np.full(len(texts), -1))
         return Catalogue(np.vstack([known.vectors, added]), np.pad(known.counts, (0, len(texts))))
 

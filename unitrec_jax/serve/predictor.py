@@ -37,7 +37,7 @@ class Predictor:
         """Compiles every shape that a request can meet."""
         self.model.warm(self.params)
         if self._heads.similarity:
-            self._heads.similarity.warm()
+            self._heads.similarity.encoder.warm()
 
     def parse(self, line: Any) -> Asked:
         return _asked(line, self.config, self._tokenizer)

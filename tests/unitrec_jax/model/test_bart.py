@@ -16,7 +16,7 @@ from tests.uia_jax.test_jobs import rescore
 from unitrec_jax.model import bart, pieces, rows, scoring, tries
 from unitrec_jax.model.queries import Scores
 from unitrec_jax.model.recommender import Recommender
-from unitrec_jax.rank import fusion
+from unitrec_jax.rank import fusion, similarity
 from unitrec_jax.serve import predictor
 
 TEXTS = list(demo.texts().values())
@@ -223,3 +223,11 @@ def test_once_warm_nothing_compiles(unitrec_run, caplog):
         assert not caplog.records
         jax.jit(lambda: 0)()
     assert caplog.records
+
+
+def test_nearness_prefers_one_clear_match_and_the_recent_turn():
+    older, newer, other = np.eye(3)
+    between = (older + newer + other * 2**0.5) / 2
+    scores = similarity.nearness(np.array([older, newer]), np.array([newer, older, between, other]))
+    assert (np.diff(scores) < 0).all() and scores[-1] == pytest.approx(0)
+    assert similarity.nearness(np.zeros((0, 3)), np.eye(3)).tolist() == [0, 0, 0]

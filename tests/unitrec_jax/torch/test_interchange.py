@@ -53,5 +53,5 @@ def test_an_export_keeps_the_weighted_score(unitrec_run, bart_folder, tmp_path):
     assert after["score"] == pytest.approx(before["score"], abs=1e-5)
     weights = helpers.read_json(unitrec_run / "serving.json")["fusion"]
     two = sum(weights[head] * np.array(before[head]) for head in ("discriminative", "perplexity"))
-    cosines = (before["score"] - two) / weights["similarity"] / 20
-    assert (cosines > 0.01).all() and (cosines < 1.001).all() and np.ptp(cosines) > 1e-4
+    nearness = (before["score"] - two) / weights["similarity"]
+    assert np.abs(nearness).max() <= 5 and np.ptp(nearness) > 0.1

@@ -14,6 +14,7 @@ from rankcore.runtime.devices import Params
 from unitrec_jax.config import NextItemSettings
 from unitrec_jax.data import sequences
 from unitrec_jax.data.sequences import Sequences
+from unitrec_jax.model import sentences
 from unitrec_jax.model.next_item import layout, network
 
 SHRINKAGE = 0.1  # Of the mean variance, added to each, so that whitening does not blow up noise.
@@ -21,13 +22,9 @@ INITIAL_SCALE = 0.02
 BLOCK_ROWS = 32  # Per device.
 
 
-def _unit(text: np.ndarray) -> np.ndarray:
-    return text / np.maximum(np.linalg.norm(text, axis=1, keepdims=True), 1e-12)
-
-
 def _whitening(text: np.ndarray) -> Params:
     """Gives the catalogue's text vectors uncorrelated features and a length of about one."""
-    unit = _unit(text)
+    unit = sentences.unit(text)
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(unit, rowvar=False, bias=True)))
     scales = len(variances) * (variances + SHRINKAGE * variances.mean()) + 1e-12
     return {"mean": unit.mean(0), "matrix": axes / np.sqrt(scales)}
@@ -66,7 +63,7 @@ def features(
         return network.Features(ids, np.zeros((len(ids), 0), np.float32), attributes)
     mean, matrix = (np.asarray(items["whitening"][name]) for name in ("mean", "matrix"))
     known = np.where(attributes < len(items["attributes"]), attributes, -1)
-    return network.Features(ids, ((_unit(text) - mean) @ matrix).astype(np.float32), known)
+    return network.Features(ids, ((sentences.unit(text) - mean) @ matrix).astype(np.float32), known)
 
 
 def item_vectors(
