@@ -37,7 +37,7 @@ def _first_workdir(data: UnitrecData) -> Workdir | None:
 
 def _retrieved(first: FirstStage, count: int) -> dict[int, np.ndarray]:
     """By event: the first stage's best `count` wrong answers to its request."""
-    found = {}
+    found: dict[int, np.ndarray] = {}
     for split in range(len(SPLITS)):
         for queries in judged(first.dataset, first.judging, split):
             for block in progress.blocks(len(queries.requests), BLOCK, "Retrieving candidates"):
@@ -71,12 +71,12 @@ def _corpus(data: UnitrecData, workdir: Workdir) -> Corpus:
 
 
 class Unitrec(unitrec_jax.family.Unitrec):
-    def fingerprint(self, config: UnitrecConfig) -> dict[str, str]:  # type: ignore[override]
+    def fingerprint(self, config: UnitrecConfig) -> dict[str, str]:
         if first := _first_workdir(config.data):
             return {"the first stage": files.digest([first.record["config"], first.record["data"]])}
         return jobs.fingerprint(config)
 
-    def run(self, config: UnitrecConfig, workdir: Workdir, source: Source | None = None) -> Results:  # type: ignore[override]
+    def run(self, config: UnitrecConfig, workdir: Workdir, source: Source | None = None) -> Results:
         if first := _first_workdir(config.data):
             data = self.fingerprint(config)
             return jobs.run_on(config, workdir, data, lambda: _corpus(config.data, first))

@@ -54,6 +54,7 @@ def test_it_learns_the_rule_with_all_its_weights(row, planted, bart_folder, bert
         "train.learning_rate": 0.01,
         "train.fresh_learning_rate": 0.01,
         "train.weight_decay": 0,
+        "engine": "jax",
     }
     config, workdir = settings.load(f"unitrec_custom:{row}", changes), Workdir(tmp_path)
     assert jobs.run(config, workdir).metrics()["test"]["recommend"]["hr@1"] == 1

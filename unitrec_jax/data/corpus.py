@@ -126,8 +126,8 @@ class Corpus:
             return Sequences.of(items, log.times[kept])
         both = Ragged.joined([train.histories, train.clicks])
         rows, times = sequences.owners(both) % len(train), np.arange(len(both.values))
-        times = Ragged.grouped(rows, times.clip(max=len(train.histories.values)), len(train))
-        return Sequences.of(Ragged.grouped(rows, both.values, len(train)), times.values)
+        when = Ragged.grouped(rows, times.clip(max=len(train.histories.values)), len(train))
+        return Sequences.of(Ragged.grouped(rows, both.values, len(train)), when.values)
 
 
 class Builder:
@@ -167,14 +167,17 @@ class Builder:
         return Impressions.of(rows)
 
     def finish(self) -> Corpus:
-        splits = {split: self._usable(split) for split in self._splits}
+        train, valid, test, unlabelled = map(self._usable, self._splits)
         return Corpus(
             tables.strings(list(self._messages)),
             Ragged.of(self._entries),
             tables.strings(list(self.numbers)),
             Ragged.of([]),
-            dropped=dict(self.dropped),
-            **splits,
+            train,
+            valid,
+            test,
+            unlabelled,
+            dict(self.dropped),
         )
 
 

@@ -64,4 +64,5 @@ class Recommender:
 
 
 def build(config: UnitrecConfig, backbone: Backbone) -> Model:
-    return {"unitrec": Recommender, **BASELINES}[config.model.architecture](config, backbone)
+    baseline = BASELINES.get(config.model.architecture)
+    return baseline(config, backbone) if baseline else Recommender(config, backbone)

@@ -84,8 +84,8 @@ def _read(
 
 @functools.cache
 def program(spec: BartSpec, method: str) -> Any:
-    function = {"encode": _encode, "decode": _decode, "read": _read}[method]
-    return devices.jit(functools.partial(function, spec), gather=method == "read")  # type: ignore[arg-type]
+    function: Any = {"encode": _encode, "decode": _decode, "read": _read}[method]
+    return devices.jit(functools.partial(function, spec), gather=method == "read")
 
 
 def _row_counts(chunk_tokens: int | None) -> tuple[int, int]:

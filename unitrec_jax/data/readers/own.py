@@ -97,11 +97,13 @@ def from_events(
         entries=Ragged(np.asarray(texts.indices), np.arange(len(texts) + 1)),
         names=items.ids,
         tokens=Ragged.of([]),
+        train=parts["train"],
+        valid=parts["valid"],
+        test=parts["test"],
         unlabelled=Impressions.of([]),
         dropped=dict(dropped),
         log=log,
         attributes=attributes.codes(items.attributes, len(texts)),
-        **parts,
     )
 
 

@@ -54,7 +54,7 @@ class Unbert(Baseline):
         super().__init__(config, backbone)
         # The embedding of each item's segment takes the place of the token types.
         kind = MatchingSpec if self.residual else bert.BertSpec
-        self.spec = kind(**vars(self.pretrained) | {"types": 1 + TURNS})
+        self.spec = dataclasses.replace(kind(**vars(self.pretrained)), types=1 + TURNS)
 
     @property
     def longest(self) -> int:
