@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 
-from benchmarks import shapes
+from benchmarks import meters, shapes
 
 RANKJAX = "import sys; from rankjax.cli import main; sys.exit(main())"
 
@@ -20,17 +20,12 @@ def _python(*arguments: str) -> bool:
     return subprocess.run([sys.executable, *arguments], check=False).returncode == 0
 
 
-def _output(code: str) -> str:
-    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
-
-
 def main() -> None:
     os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error")
-    backend = _output("import jax; print(jax.default_backend())")
-    has_peers = (
-        backend == "cpu" or _output("import torch; print(torch.cuda.is_available())") == "True"
-    )
-    print(f"JAX runs on: {backend}." + " PyTorch does not, so no peer is timed." * (not has_peers))
+    has_peers = meters.on_cpu() or meters.evaluate_apart("torch", "cuda.is_available()") == "True"
+    print(f"JAX has {meters.evaluate_apart('jax', 'devices()')}.")
+    if not has_peers:
+        print("PyTorch cannot use them, so no peer is timed.")
     passed = [
         _python(
             *("-c", RANKJAX, "--mode=parity", f"--config={config}"),
@@ -38,10 +33,8 @@ def main() -> None:
         )
         for config, name in [("uia_esci", "minilm"), ("unitrec_news", "bart-small")]
     ]
-    speed = ["--rounds=3", f"--device={'cpu' if backend == 'cpu' else 'accelerator'}"]
-    passed.append(
-        _python("-m", "benchmarks.speed", *speed, *["--peers="] * (not has_peers), *sys.argv[1:])
-    )
+    options = ["--rounds=3", *["--peers="] * (not has_peers), *sys.argv[1:]]
+    passed.append(_python("-m", "benchmarks.speed", *options))
     print("\nAll checks hold." if all(passed) else "\nA check failed; see above.")
     sys.exit(not all(passed))
 

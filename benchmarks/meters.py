@@ -1,7 +1,9 @@
 """Time and memory."""
 
 import contextlib
+import functools
 import resource
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -17,6 +19,17 @@ def timed(function: Any, *arguments: Any) -> float:
 def peak_bytes() -> int:
     """This process's largest resident size, on Linux."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+@functools.cache
+def evaluate_apart(module: str, call: str) -> str:
+    """In another process, so that this one does not take the accelerator."""
+    code = f"import {module}; print({module}.{call})"
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+
+
+def on_cpu() -> bool:
+    return evaluate_apart("jax", "default_backend()") == "cpu"
 
 
 def peak_with_device() -> int:

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import inference, peers, turns, workloads
+from benchmarks import inference, meters, peers, turns, workloads
 from benchmarks.turns import OURS, Entry, Result
 
 MIN_COSINE = 0.99
-TOLERANCE = {"cpu": 1e-4, "accelerator": 5e-2}  # Accelerators compute in bfloat16.
+TOLERANCE, BFLOAT16_TOLERANCE = 1e-4, 5e-2
 TWINS = {  # The peers that are built on transformers' layers.
     "uia_training": tuple(workloads.GROUPS),
     "unitrec_scoring": tuple(workloads.AUTHORS_SHAPES),
@@ -41,7 +41,6 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--items", type=int, help="A sample of so many items is indexed.")
     add("--queries", type=int, default=100, help="Searches in a round.")
     add("--users", type=int, default=4, help="UniTRec's batch.")
-    add("--device", choices=TOLERANCE, default="cpu", help="The kind that JAX will find.")
     add("--tune_peer_allocator", action="store_true", help="Our malloc settings for peers too.")
     options = parser.parse_args(arguments)
     if unknown := set(options.only) - set(WORK):
@@ -63,7 +62,7 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
         else:
             job = inference.search_job(options.workdir, options.queries)
             count, unit = len(job.queries), "search"
-        back_ends = peers.BACK_ENDS if options.device == "cpu" else peers.BACK_ENDS[:2]
+        back_ends = peers.BACK_ENDS if meters.on_cpu() else peers.BACK_ENDS[:2]
         ours = f"inference:{work}"
         others = [Entry(name, f"peers:{work}", options.peer_python) for name in back_ends]
     chosen = [
@@ -74,12 +73,13 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
     return [Entry(OURS, ours, tuned=True), *chosen], job, count, unit
 
 
-def _agreement(work: str, result: Result, reference: Result, device: str) -> tuple[bool, str]:
+def _agreement(work: str, result: Result, reference: Result) -> tuple[bool, str]:
     if work == "indexing":
-        cosine = (result.value * reference.value).sum(1).mean()
+        products = (result.value * reference.value).sum(1)
+        cosine = (products / np.linalg.norm(result.value, axis=1)).mean()
         return cosine >= MIN_COSINE, f"cosine {cosine:.4f} with {reference.name}"
     error = np.abs(result.value - reference.value).max() / max(1, np.abs(reference.value).max())
-    agrees = error <= TOLERANCE[device]
+    agrees = error <= (TOLERANCE if meters.on_cpu() else BFLOAT16_TOLERANCE)
     return agrees, "" if agrees else f"differs from {reference.name} by {error:.1e}"
 
 
@@ -90,7 +90,7 @@ def compare(work: str, options: argparse.Namespace) -> bool:
     ours, *others = turns.take(entries, job, options.rounds)
     reference, ratios, agreed = others[0] if others else ours, {}, {}
     for result in (ours, *others):
-        agreed[result.name], remark = _agreement(work, result, reference, options.device)
+        agreed[result.name], remark = _agreement(work, result, reference)
         seconds, by_round = np.median(result.seconds), result.seconds / ours.seconds
         if result is ours:
             pace = f"{result.flops / seconds / 1e9:.0f} GFLOP/s" * bool(result.flops)
