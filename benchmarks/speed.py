@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import inference, meters, peers, turns, workloads
+from benchmarks import inference, meters, peers, turns, uia, unitrec, workloads
 from benchmarks.turns import OURS, Entry, Result
 
 MIN_COSINE = 0.99
 TOLERANCE, BFLOAT16_TOLERANCE = 1e-4, 5e-2
 TWINS = {  # The peers that are built on transformers' layers.
-    "uia_training": tuple(workloads.GROUPS),
-    "unitrec_scoring": tuple(workloads.AUTHORS_SHAPES),
-    "unitrec_training": tuple(workloads.AUTHORS_SHAPES),
+    "uia_training": tuple(uia.GROUPS),
+    "unitrec_scoring": tuple(unitrec.AUTHORS_SHAPES),
+    "unitrec_training": tuple(unitrec.AUTHORS_SHAPES),
 }
 WORK = ("indexing", "search", *TWINS)
 
@@ -53,7 +53,7 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
     job: Any
     if work in TWINS:
         job = workloads.Options(options.data, options.rounds, options.users)
-        ours, count, unit = f"workloads:{work}", 1, "round"
+        ours, count, unit = f"{work.split('_')[0]}:{work}", 1, "round"
         others = [Entry(name, ours) for name in TWINS[work]]
     else:
         if work == "indexing":

@@ -145,6 +145,9 @@ class Packer:
 
     def __call__(self, streams: Sequence[Sequence[Text]]) -> tuple[Packed, ...]:
         """Texts with one key are the same text, and are packed once."""
+        longest = max((len(text.tokens) for stream in streams for text in stream), default=0)
+        if longest > self.width:  # A prompt can make a text longer than was foreseen.
+            return dataclasses.replace(self, width=width_for(longest))(streams)
         plans = [self._assign(stream, self.width) for stream in streams]
         sizes = self.ladder.cover([len(assigned) for _, assigned in plans])
         packed = []

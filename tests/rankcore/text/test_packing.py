@@ -25,3 +25,9 @@ def test_varied_batches_take_a_handful_of_shapes():
     ladder = packing.Ladder.fit(sizes[:32])
     shapes = np.array([ladder.cover(size) for size in sizes])
     assert (shapes >= sizes).all() and len(np.unique(shapes, axis=0)) <= 4
+
+
+def test_a_text_longer_than_foreseen_gets_wider_rows():
+    short, long = (packing.Text(np.ones(length), key=length) for length in (5, 70))
+    ((rows, places),) = packing.Packer.fit([[[short]]], 5, None)([[short, long]])
+    assert rows.tokens.shape[1] == 128 and rows.tokens.sum() == 75 and len(set(places)) == 2

@@ -1,0 +1,99 @@
+"""UniTRec's scoring and training, for us and for PyTorch, on the same weights and examples."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from benchmarks import shapes
+from benchmarks.turns import OURS, Side
+from benchmarks.workloads import Options, our_step, padding_note, peer_call, peer_device, peer_step
+from rankcore.nn import weight_maps
+from rankcore.runtime import devices
+from rankcore.text import backbone as backbones
+from unitrec_jax.config import UnitrecModel, paper_training
+from unitrec_jax.model import bart, pieces, scoring, weights
+from unitrec_jax.model.framing import Candidate, History
+
+TURNS, TEXT_TOKENS, CANDIDATES, NEGATIVES = 26, 16, 37, 4
+AUTHORS_SHAPES = {"authors' shapes": (1024, 64), "trimmed": (None, None)}
+
+
+def _unitrec(options: Options, candidates: int, users: int) -> tuple[Any, ...]:
+    source = "facebook/bart-base"
+    config = (
+        backbones.fetch(source, ["bart"]).config
+        if options.data
+        else shapes.config("bart-base").to_dict()
+    )
+    spec = bart.BartSpec.from_config(config, UnitrecModel(), devices.compute_dtype(None))
+    if options.data:
+        params = weights.pretrained_params(spec, backbones.weights(source), source, 0)
+    else:
+        params = weights.random_params(spec, 0)
+    rng, turn = np.random.default_rng(0), np.arange(TURNS * TEXT_TOKENS)
+
+    def example() -> pieces.Example:
+        tokens = rng.integers(4, 50_000, 1 + len(turn))
+        history = History(
+            tokens, np.append(0, 1 + turn // TEXT_TOKENS), np.append(0, turn % TEXT_TOKENS)
+        )
+        texts = rng.integers(4, 50_000, (candidates, 1 + TEXT_TOKENS))
+        return pieces.Example(
+            history, [Candidate(text, np.arange(TEXT_TOKENS - 1)) for text in texts]
+        )
+
+    examples = [example() for _ in range(users)]
+    return config, spec, params, examples, sum(spec.flops(*e.size.tolist()) for e in examples)
+
+
+def _unitrec_peer(
+    side: str, config: Any, spec: Any, params: Any, examples: Any
+) -> tuple[Any, Any, float]:
+    from unitrec_jax.torch import twin as twins
+
+    twin = twins.Twin(config, spec, weight_maps.to_torch(params, weights.name_table(spec))).to(
+        peer_device()
+    )
+    inputs = twins.Inputs(
+        *(each.to(peer_device()) for each in twins.inputs(examples, *AUTHORS_SHAPES[side]))
+    )
+    real = sum(example.size[:2].sum() for example in examples)
+    return twin, inputs, 1 - real / (inputs.history.numel() + inputs.candidates.numel())
+
+
+def unitrec_scoring(side: str, options: Options) -> Side:
+    config, spec, params, examples, flops = _unitrec(
+        options, CANDIDATES, 1 if devices.on_cpu() else options.users
+    )
+    if side == OURS:
+        placed = devices.replicate(params)
+        (histories, candidates) = zip(*examples, strict=True)
+
+        def score() -> Any:
+            return [each.perplexity for each in scoring.score(spec, placed, histories, candidates)]
+
+        return Side(score, lambda _: score(), (), flops)
+    twin, inputs, padding = _unitrec_peer(side, config, spec, params, examples)
+    score = peer_call(lambda: twin(inputs)["perplexity"])
+    return Side(score, lambda _: score(), (), note=padding_note(padding))
+
+
+def unitrec_training(side: str, options: Options) -> Side:
+    config, spec, params, examples, flops = _unitrec(options, 1 + NEGATIVES, options.users)
+    if side == OURS:
+        layout = pieces.fit([examples], spec, 1024, None)
+        loss = functools.partial(bart.loss, bart.UniTRec(spec), 1 + NEGATIVES)
+        batch = layout(examples)
+        users = np.concatenate([rows.users.ravel() for piece in batch for rows in piece[:2]])
+        step = our_step(loss, paper_training(), params, lambda _: layout(examples))
+        return Side(
+            lambda: sum(devices.jit(loss)(params, piece) for piece in batch),
+            step,
+            (0,),
+            3 * flops,
+            padding_note((users < 0).mean()),
+        )
+    twin, inputs, padding = _unitrec_peer(side, config, spec, params, examples)
+    step = peer_step(twin, paper_training(), lambda _: twin.loss(inputs))
+    return Side(peer_call(lambda: twin.loss(inputs)), step, note=padding_note(padding))
