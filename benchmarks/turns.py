@@ -63,7 +63,8 @@ def _serve(pipe: Connection) -> None:
         pipe.send(f"not run: {entry.python} has no {error.name}")
         return
     value = np.asarray(side.check(), np.float32)
-    with meters.compilations() if entry.name == OURS else contextlib.nullcontext([]) as compiled:
+    with contextlib.ExitStack() as stack:
+        compiled = stack.enter_context(meters.compilations()) if entry.name == OURS else []
         for number in side.warm_up:
             side.run(number)
     pipe.send(value)
