@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo lint quick test
 
 demo: $(VENV)/.runtime
-	$(BIN)/python launch.py --config=configs/uia_demo.py
+	$(BIN)/python launch.py --config=configs/shop.py:demo
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from rankcore.errors import RunError, UserError
 
 if TYPE_CHECKING:
-    from rankjax.api import UiaRanker, UnitrecRanker, load, train
+    from rankjax.api import ShopRanker, UiaRanker, UnitrecRanker, load, train
 
-__all__ = ["RunError", "UiaRanker", "UnitrecRanker", "UserError", "load", "train"]
+__all__ = ["RunError", "ShopRanker", "UiaRanker", "UnitrecRanker", "UserError", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:

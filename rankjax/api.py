@@ -11,8 +11,11 @@ from rankcore.errors import UserError
 from rankcore.run.workdir import Workdir
 from rankjax import reporting, settings
 from rankjax.families import FAMILIES
+from rankjax.shop.predictor import ShopRanker
 from uia_jax.serve.ranker import UiaRanker
 from unitrec_jax.serve.predictor import UnitrecRanker
+
+__all__ = ["ShopRanker", "UiaRanker", "UnitrecRanker", "load", "train"]
 
 
 def load(

@@ -44,6 +44,7 @@ _UNITREC = {
 FIRST_RELEASE: dict[tuple[str, str], dict[str, Any]] = {
     ("uia", RECOMMENDED): _UIA,
     ("uia", "uia_custom"): _UIA,
+    ("uia", "uia_esci"): {},  # Only keys that it lacked have moved.
     ("uia", "uia_demo"): _UIA
     | {
         "train.batch_size": 32,

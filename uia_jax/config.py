@@ -113,6 +113,14 @@ class UiaConfig(RunConfig):
     previous: str | None = setting(None, execution=True)  # A workdir whose vectors may be reused.
 
     @property
+    def lexical(self) -> Keywords:
+        """`language=locale` follows ESCI's; Spanish and Japanese need the Unicode analyser."""
+        if self.keywords.language != "locale":
+            return self.keywords
+        analyser = self.keywords.analyser if self.data.locale.lower() == "us" else "unicode"
+        return dataclasses.replace(self.keywords, language=self.data.locale, analyser=analyser)
+
+    @property
     def serves_best(self) -> bool:
         return self.serve == "best" or (self.serve == "auto" and self.train.max_steps != 0)
 

@@ -40,7 +40,7 @@ def _check_test(config: UiaConfig, dataset: Dataset) -> None:
 
 
 def check_settings(config: UiaConfig) -> None:
-    language_named(config.keywords.language)
+    language_named(config.lexical.language)
     if config.previous and not Workdir(config.previous).started:
         raise UserError(
             f"previous: {config.previous} is not a workdir. Name last time's --workdir."
@@ -136,7 +136,7 @@ def _on_own_data(config: UiaConfig, imported: Retriever) -> tuple[Retriever, Dat
     _check_test(config, dataset)
     catalogue, items = imported.catalogue, dataset.items
     if (catalogue.items.ids, catalogue.items.texts) != (items.ids, items.texts):
-        catalogue = retrieval.catalogue_of(items, imported.encoder, config.keywords)
+        catalogue = retrieval.catalogue_of(items, imported.encoder, config.lexical)
     popularity = Popularity.fit(evidence_of(dataset, imported.encoder, catalogue.towers.vectors))
     catalogue = dataclasses.replace(
         catalogue, signals=catalogue.signals | {Popularity.name: popularity}

@@ -2,10 +2,10 @@
 
 from rankcore.signals.base import Signal
 from rankcore.signals.bm25 import Bm25
-from rankcore.signals.cooccurrence import Ease, Follows, Together
+from rankcore.signals.cooccurrence import Ease, Follows, Together, VisitEase
 from rankcore.signals.dense import Dense
-from rankcore.signals.popularity import Popularity, Recent
-from rankcore.signals.repeats import Repeats
+from rankcore.signals.popularity import Popularity, Recent, Trend
+from rankcore.signals.repeats import Repeats, Staples
 from rankcore.signals.votes import Chosen, Namesakes, Neighbours
 
 SIGNALS: dict[str, type[Signal]] = {
@@ -13,10 +13,13 @@ SIGNALS: dict[str, type[Signal]] = {
     Bm25.name: Bm25,
     Popularity.name: Popularity,
     Recent.name: Recent,
+    Trend.name: Trend,
     Together.name: Together,
     Follows.name: Follows,
     Ease.name: Ease,
+    VisitEase.name: VisitEase,
     Repeats.name: Repeats,
+    Staples.name: Staples,
     Chosen.name: Chosen,
     Neighbours.name: Neighbours,
     Namesakes.name: Namesakes,

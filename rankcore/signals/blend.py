@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -36,8 +36,6 @@ class Blend(Protocol):
     def shares(self, candidates: Candidates) -> dict[str, np.ndarray]:
         """Each signal's part of the scores. They add up to them."""
 
-    def stored(self) -> dict[str, Any]: ...
-
 
 @dataclasses.dataclass(frozen=True)
 class Weights:
@@ -57,9 +55,6 @@ class Weights:
     def score(self, candidates: Candidates) -> np.ndarray:
         return sum(self.shares(candidates).values(), np.zeros(len(candidates.rows), np.float32))
 
-    def stored(self) -> dict[str, Any]:
-        return {"weights": dict(self.by_signal)}
-
 
 @dataclasses.dataclass(frozen=True)
 class Pinned:
@@ -78,9 +73,6 @@ class Pinned:
 
     def score(self, candidates: Candidates) -> np.ndarray:
         return np.sum(list(self.shares(candidates).values()), axis=0)
-
-    def stored(self) -> dict[str, Any]:
-        return self.rest.stored()
 
 
 def alone(name: str) -> Weights:

@@ -13,7 +13,7 @@ from rankcore.signals.base import Change, Evidence, Proposal
 from rankcore.signals.links import NO_KEYS, Keys, Links, strongest
 from rankcore.signals.requests import RECOMMEND, Request
 
-HALF_LIFE = 0.15  # As a share of the visits.
+HALF_LIFE = 0.35  # As a share of the visits.
 SHRINKAGE = 2.0  # Visits without a partner that every item is given, so one visit proves little.
 HISTORY_ITEMS = 100
 # Pairs grow with the square of a group's size, and a huge group says little about any of them.
@@ -96,27 +96,44 @@ class Follows(_ItemLinks):
         return cls(_chances(visits, groups, ahead @ groups))
 
 
+def _regressed(groups: scipy.sparse.csr_array, ridge: float) -> Links:
+    """EASE (Steck 2019): a ridge regression of each item on all others, in closed form."""
+    groups = _capped(_scaled(np.diff(groups.indptr) > 1, groups), 5 * MAX_GROUP)
+    counts, rows = groups.power(2).sum(0), [NO_KEYS] * groups.shape[1]
+    items = np.sort(np.argsort(-counts, kind="stable")[: min(EASE_ITEMS, (counts > 0).sum())])
+    if len(items):
+        gram = (groups[:, items].T @ groups[:, items]).toarray()
+        gram[np.diag_indices(len(items))] += ridge * counts[items].mean()
+        inverse = scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos")
+        diagonal = inverse.diagonal().copy()
+        for item, row in zip(items, inverse, strict=True):
+            rows[item] = strongest(items, -row / diagonal)  # Its own weight is -1, and goes.
+    return Links.of(rows, groups.shape[1])
+
+
 class Ease(_ItemLinks):
-    """A ridge regression of each item on all others (Steck 2019), over users or else visits."""
+    """Over all that each user chose, the recent counting more."""
 
     name: ClassVar[str] = "ease"
-    decay = 0.95
+    decay = 0.9
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        visits, size = evidence.visits, evidence.visits.item_count
-        owner = visits.users[visits.of_event] if (visits.users >= 0).any() else visits.of_event
-        groups = visiting.flags(
-            owner[owner >= 0], visits.item[owner >= 0], (owner.max(initial=0) + 1, size)
-        )
-        groups = _capped(_scaled(np.diff(groups.indptr) > 1, groups), 5 * MAX_GROUP)
-        counts, rows = groups.sum(0), [NO_KEYS] * size
-        items = np.sort(np.argsort(-counts, kind="stable")[: min(EASE_ITEMS, (counts > 0).sum())])
-        if len(items):
-            gram = (groups[:, items].T @ groups[:, items]).toarray()
-            gram[np.diag_indices(len(items))] += 20 + 5 * counts[items].mean()
-            inverse = scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos")
-            diagonal = inverse.diagonal().copy()
-            for item, row in zip(items, inverse, strict=True):
-                rows[item] = strongest(items, -row / diagonal)  # Its own weight is -1, and goes.
-        return cls(Links.of(rows, size))
+        visits = evidence.visits
+        known = np.flatnonzero(visits.users >= 0)
+        weights = visiting.recency(visits.times, HALF_LIFE)[known], (visits.users[known], known)
+        users = scipy.sparse.csr_array(weights, (visits.users.max(initial=0) + 1, len(visits)))
+        return cls(_regressed((users @ visits.items).minimum(1).sqrt(), ridge=5))
+
+
+class VisitEase(_ItemLinks):
+    """Over each visit's items."""
+
+    name: ClassVar[str] = "visit_ease"
+    decay = 0.85
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        visits = evidence.visits
+        weights = np.sqrt(visiting.recency(visits.times, HALF_LIFE) / visits.sizes)
+        return cls(_regressed(_scaled(weights, visits.items), ridge=3))

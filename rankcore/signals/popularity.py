@@ -12,12 +12,15 @@ from rankcore.signals import visits
 from rankcore.signals.base import Change, Evidence, Proposal
 from rankcore.signals.requests import Request
 
+NOW, USUALLY = 0.02, 0.3  # Half-lives.
+PRIOR_VISITS = 3
+
 
 @dataclasses.dataclass(frozen=True)
 class Popularity:
     name: ClassVar[str] = "popularity"
 
-    values: np.ndarray  # From 0 to 1.
+    values: np.ndarray
 
     @classmethod
     def of_counts(cls, counts: np.ndarray) -> Self:
@@ -56,13 +59,34 @@ class Popularity:
         return self
 
 
+def _lately(evidence: Evidence, half_life: float) -> np.ndarray:
+    """Each item's visits, counting less by half with each such share of all visits since."""
+    return visits.recency(evidence.visits.times, half_life) @ evidence.visits.items
+
+
 class Recent(Popularity):
     """What is popular now. Its scale does not depend on the log's length."""
 
     name: ClassVar[str] = "recent"
-    HALF_LIFE = 0.04  # As a share of the visits.
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        counts = visits.recency(evidence.visits.times, cls.HALF_LIFE) @ evidence.visits.items
+        counts = _lately(evidence, NOW)
         return cls.of_counts(counts / max(counts.mean(), 1e-9))
+
+
+class Trend(Popularity):
+    """An item's visits lately, over what its usual share would have brought.
+
+    It lifts what is new or in season, and lowers what has run out, whatever past counts say.
+    """
+
+    name: ClassVar[str] = "trend"
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        now, usual = _lately(evidence, NOW), _lately(evidence, USUALLY)
+        ratios = (now + PRIOR_VISITS) / (usual * now.sum() / max(usual.sum(), 1e-9) + PRIOR_VISITS)
+        # An item without visits is typical, so that it cannot be told apart as held out.
+        typical = np.median(ratios[usual > 0]) if usual.any() else 1
+        return cls(np.where(usual > 0, ratios, typical).astype(np.float32))

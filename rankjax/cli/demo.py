@@ -3,8 +3,9 @@
 from rankcore.config import DataConfig, RunConfig
 from rankcore.data import schema, sources
 from rankcore.run.workdir import Workdir
+from rankjax.families import FAMILIES
+from rankjax.shop.predictor import ShopRanker
 from uia_jax.config import UiaConfig
-from uia_jax.serve.ranker import UiaRanker
 from unitrec_jax.config import UnitrecConfig
 from unitrec_jax.serve.predictor import UnitrecRanker
 
@@ -33,12 +34,15 @@ def answers(config: RunConfig, workdir: Workdir) -> str:
             sorted(zip(scores, candidates, strict=True), reverse=True),
         )
     if isinstance(config, UiaConfig) and config.data.path == sources.DEMO:
-        ranker = UiaRanker(config, workdir)
+        ranker = FAMILIES[config.family].ranker(config, workdir)
         found = {
             f"search: {QUERY}": ranker.search([QUERY], 3),
             f"similar: {texts()[ITEM]}": ranker.similar([ITEM], 3),
             f"complement: {texts()[ITEM]}": ranker.complement([ITEM], 3),
         }
+        if isinstance(ranker, ShopRanker):
+            history = " | ".join(texts()[item] for item in HISTORY)
+            found[f"recommend: {history}"] = ranker.recommend(history=HISTORY, k=3)
         return "\n".join(
             _listed(title, [(h["score"], h["text"]) for h in hits])
             for title, (hits,) in found.items()

@@ -1,7 +1,6 @@
 """The shop's settings: UIA's, and those of the next-item model."""
 
 import dataclasses
-from typing import Literal
 
 from rankcore import config as configs
 from rankcore.config import setting
@@ -15,7 +14,7 @@ class ShopConfig(uia.UiaConfig):
 
     next_item: NextItemSettings = dataclasses.field(default_factory=NextItemSettings)
     next_item_epochs: int = setting(10, low=0)
-    repeats: Literal["auto", "true", "false"] = "auto"  # What `recommend` does unless it is told.
+    repeats: bool | None = None  # What `recommend` does unless it is told. Default: as the log.
 
 
 def recommended() -> ShopConfig:

@@ -25,10 +25,13 @@ TITLES = {
     "together": "Co-purchase counts",
     "follows": "Next-visit counts",
     "ease": "EASE",
+    "visit_ease": "EASE over visits",
     "repeats": "Buy it again",
     "chosen": "Chosen for this request",
     "neighbours": "Chosen for neighbours by vector",
     "namesakes": "Chosen for neighbours by words",
+    "staples": "Staples",
+    "trend": "Trend",
     "recent": "Recent popularity",
     "popularity": "Popularity",
 }

@@ -1,7 +1,6 @@
-"""Fits every signal on some of a shop's events, and the blends on `valid`."""
+"""Fits every signal on some of a shop's events."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,19 +11,17 @@ from rankcore.data import tables
 from rankcore.data.schema import TASKS, TRAIN
 from rankcore.runtime import progress
 from rankcore.runtime.devices import Params
-from rankcore.signals import SIGNALS, Signal, trees
+from rankcore.signals import SIGNALS, Signal
 from rankcore.signals.base import Evidence
-from rankcore.signals.blend import Blend, Ranking, Weights
+from rankcore.signals.blend import Ranking
 from rankcore.signals.catalogue import Catalogue
-from rankcore.signals.requests import RECOMMEND, TASK_NAMES, Histories
+from rankcore.signals.requests import RECOMMEND, Histories
 from rankcore.train import loop
-from rankjax.shop import retrieval
 from rankjax.shop.config import ShopConfig
 from rankjax.shop.learnt import Heads, NextItem
 from uia_jax.data.dataset import Dataset
 from uia_jax.evaluation.queries import Judged
 from uia_jax.model.towers import Towers
-from uia_jax.rank.retrieval import Retriever
 from uia_jax.train import recipe
 from uia_jax.train.settings import Fitting, Tuning
 from uia_jax.train.workshop import UNTUNED, Workshop
@@ -33,7 +30,17 @@ from unitrec_jax.data import attributes
 from unitrec_jax.data.sequences import Sequences
 from unitrec_jax.train import next_item
 
-FROM_LOG = ("popularity", "recent", "together", "follows", "ease", "repeats")
+FROM_LOG = (
+    "popularity",
+    "recent",
+    "trend",
+    "together",
+    "follows",
+    "ease",
+    "visit_ease",
+    "repeats",
+    "staples",
+)
 FROM_PAIRS = ("towers", "chosen", "neighbours", "namesakes")
 NEXT_ITEM, NEXT_ITEM_REFIT = 4, 6  # The phases' numbers, among those of UIA's recipe.
 
@@ -55,7 +62,7 @@ def _evidence(workshop: Workshop, config: ShopConfig, dataset: Dataset) -> Evide
 
     known = np.flatnonzero(dataset.events.split == TRAIN)
     return Evidence(
-        dataset.items, frozen.items, dataset.events, known, dataset.source, embed, config.keywords
+        dataset.items, frozen.items, dataset.events, known, dataset.source, embed, config.lexical
     )
 
 
@@ -166,33 +173,3 @@ def catalogue(
         )
         signals.append(NextItem.of(config.next_item, params, log.vectors, codes))
     return Catalogue.of(dataset.items, signals), trained
-
-
-def _blend(retriever: Retriever, task: int, sets: Sequence[Judged]) -> Blend:
-    """The best of the task's prior and of each signal with a little of it; then trees on that."""
-    columns = (
-        [value for each in sets for value in getattr(each, name)]
-        for name in ("names", "requests", "relevant")
-    )
-    names, requests, relevant = columns
-    asked = Judged(sets[0].split, task, names, requests, [], relevant)
-    found, prior = list(retriever.candidates(requests, retriever.depth)), retrieval.PRIORS[task]
-    quality = functools.partial(asked.quality, found)
-    faint = {name: weight / 1000 for name, weight in prior.items()}
-    speaking = [name for name in found[0].scores if any(each.scores[name].any() for each in found)]
-    starts = [Weights(prior)]
-    if len(found) >= trees.MIN_QUERIES // 2:
-        starts += [Weights(faint | {name: 1}) for name in speaking]
-        starts += [Weights({"heads": 1, "bm25": prior.get("bm25", 0)})] * ("heads" in speaking)
-    base = max(starts, key=quality)
-    chosen = trees.fit(base, found, relevant, [name.partition("#")[0] for name in names]) or base
-    progress.say(f"Blending {TASK_NAMES[task]} on {len(found):,} valid queries: {chosen}.")
-    return chosen
-
-
-def blends(retriever: Retriever, validation: Sequence[Judged]) -> dict[tuple[int, bool], Blend]:
-    by_task = {
-        each.task: [other for other in validation if other.task == each.task] for each in validation
-    }
-    learnt = {(task, False): _blend(retriever, task, sets) for task, sets in by_task.items()}
-    return retrieval.priors() | learnt

@@ -15,9 +15,9 @@ from rankcore.io import records
 from rankcore.run import preparation
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
-from rankcore.signals.requests import TASK_NAMES, Histories
+from rankcore.signals.requests import Histories
+from rankjax.shop import blending, evaluation, fitting, queries, retrieval
 from rankjax.shop import dataset as datasets
-from rankjax.shop import evaluation, fitting, queries, retrieval
 from rankjax.shop.config import ShopConfig
 from uia_jax import jobs as uia
 from uia_jax.data.dataset import Dataset
@@ -63,9 +63,8 @@ def _check(config: ShopConfig, dataset: Dataset) -> None:
 def _train(config: ShopConfig, workdir: Workdir, dataset: Dataset) -> None:
     events, judging = dataset.events, Judging.of(config)
     trains = events.split == TRAIN
-    repeats = config.repeats == "true" or (
-        config.repeats == "auto" and datasets.has_repeats(events, np.flatnonzero(trains))
-    )
+    logged = datasets.has_repeats(events, np.flatnonzero(trains))
+    repeats = logged if config.repeats is None else config.repeats
     config = configs.override(config, {"next_item.repeats": config.next_item.repeats or repeats})
     histories = Histories.of(dataset.items, events)
     cap = config.evaluation.max_validation_requests
@@ -75,10 +74,8 @@ def _train(config: ShopConfig, workdir: Workdir, dataset: Dataset) -> None:
     catalogue, trained = fitting.catalogue(workshop, config, dataset, validation)
     encoder = workshop.encoder(config.model, UNTUNED)
     retriever = retrieval.ShopRetriever(encoder, catalogue, judging.retrieval)
-    retriever = dataclasses.replace(retriever, blends=fitting.blends(retriever, validation))
-    description = "; ".join(
-        f"{TASK_NAMES[task]}: {each}" for (task, _), each in retriever.blends.items()
-    )
+    curves = {asked.name: blending.fit(retriever, asked) for asked in validation}
+    description = "; ".join(f"{name}: {each}" for name, each in curves.items()) or "fixed weights"
     refit = None
     if plan.refits(config, dataset):
         whole = dataclasses.replace(
@@ -90,7 +87,7 @@ def _train(config: ShopConfig, workdir: Workdir, dataset: Dataset) -> None:
 
     workshop.keep(config.model, UNTUNED)
     visit_size = int(np.median(datasets.visits_in(dataset, TRAIN, trains).sizes))
-    retrieval.save_policy(workdir, repeats, visit_size, retriever.blends)
+    retrieval.save_policy(workdir, retrieval.Policy(repeats, visit_size, curves))
     records.save(workdir / serving.HISTORIES, histories)
     serving.save(workdir, retriever, {"towers": UNTUNED}, description, refit)
 

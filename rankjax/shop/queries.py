@@ -9,6 +9,7 @@ from uia_jax.data.dataset import Dataset
 from uia_jax.evaluation import queries
 from uia_jax.evaluation.queries import Judged, Judging
 
+NEW = "recommend_new"  # Without repeats, in a shop that has them.
 HISTORY = 2000  # The latest lines that signals read. Without repeats, all of them are left out.
 
 
@@ -64,14 +65,12 @@ def _next_visit(
     repeats: bool,
     title: str,
 ) -> Judged:
-    """Each returning user's first visit in the split, from all that they did before it."""
+    """Each user's first visit in the split that has a history, from that history."""
     visits = datasets.visits_in(dataset, split, timed(dataset.events))
-    firsts = np.unique(visits.users, return_index=True)[1]
-    began = histories.times[histories.items.offsets[visits.users[firsts]]]
+    later = np.flatnonzero(histories.times[histories.items.offsets[visits.users]] < visits.times)
+    firsts = later[np.unique(visits.users[later], return_index=True)[1]]
     judged = Judged(split, RECOMMEND, [], [], [], [], title)
-    for visit in _some(
-        np.random.default_rng([seed, split]), firsts[began < visits.times[firsts]], limit
-    ):
+    for visit in _some(np.random.default_rng([seed, split]), firsts, limit):
         user = int(visits.users[visit])
         request = recommendation(user, histories, visits.times[visit], repeats)
         items = visits.items.indices[slice(*visits.items.indptr[visit : visit + 2])]
@@ -100,5 +99,5 @@ def judged(
         found.append(_together(dataset, histories if varied else None, split, limit, seed))
     found.append(_next_visit(dataset, histories, split, limit, seed, repeats, "recommend"))
     if repeats:
-        found.append(_next_visit(dataset, histories, split, limit, seed, False, "recommend_new"))
+        found.append(_next_visit(dataset, histories, split, limit, seed, False, NEW))
     return [each for each in found if each.requests]

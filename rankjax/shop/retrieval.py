@@ -10,17 +10,18 @@ from rankcore.io import records
 from rankcore.run.workdir import Workdir
 from rankcore.signals import SIGNALS, blend, visits
 from rankcore.signals.blend import Blend, Weights
+from rankcore.signals.curves import Curves
 from rankcore.signals.requests import RECOMMEND, TASK_NAMES, Request
-from rankcore.signals.trees import Trees
 from rankjax.shop.config import ShopConfig
 from rankjax.shop.learnt import Heads, NextItem
+from rankjax.shop.queries import NEW
 from uia_jax.rank.retrieval import Retriever
 from uia_jax.serve import serving
 
 SIGNALS.update({Heads.name: Heads, NextItem.name: NextItem})  # They need both model packages.
 
 TEXT = {"towers": 1, "bm25": 0.4}
-# For a task without labels, and as a start for the others.
+# For a task with too few labels to learn a blend from.
 PRIORS = {
     SEARCH: TEXT | {"chosen": 0.5},
     SIMILAR: TEXT | {"chosen": 0.5},
@@ -36,12 +37,14 @@ class Policy:
 
     repeats: bool  # Whether `recommend` returns what the user already has, unless it is told.
     visit_size: int  # The typical one, by which a history without times is cut into visits.
-    trees: dict[str, Trees]  # By task. They take the place of its weights in `serving.json`.
+    curves: dict[str, Curves]  # By the name of the queries that they were learnt from.
 
 
 @dataclasses.dataclass(frozen=True)
 class ShopRetriever(Retriever):
     depth = 64
+
+    curves: Mapping[str, Curves] = dataclasses.field(default_factory=dict)
 
     def _vector(self, request: Request, of_text: np.ndarray) -> np.ndarray:
         items = self.catalogue.towers.vectors
@@ -61,23 +64,18 @@ class ShopRetriever(Retriever):
         vectors[worded] = super().embed([asked[at] for at in worded])
         return np.stack([self._vector(*pair) for pair in zip(asked, vectors, strict=True)])
 
-    def blend_for(self, request: Request) -> Blend:
-        if request.task == RECOMMEND and not len(request.history):
-            return blend.alone("recent")
-        return super().blend_for(request)
+    def _fitted_blend(self, request: Request) -> Blend:
+        name = TASK_NAMES[request.task]
+        if request.task == RECOMMEND:
+            if not len(request.history):
+                return blend.alone("recent")
+            if NEW in self.curves and np.isin(request.history.items, request.barred).all():
+                name = NEW
+        return self.curves.get(name) or Weights(PRIORS[request.task])
 
 
-def priors() -> dict[tuple[int, bool], Blend]:
-    return {(task, False): Weights(weights) for task, weights in PRIORS.items()}
-
-
-def save_policy(
-    workdir: Workdir, repeats: bool, visit_size: int, blends: Mapping[tuple[int, bool], Blend]
-) -> None:
-    trees = {
-        TASK_NAMES[task]: each for (task, _), each in blends.items() if isinstance(each, Trees)
-    }
-    records.save(workdir / "policy", Policy(repeats, visit_size, trees))
+def save_policy(workdir: Workdir, policy: Policy) -> None:
+    records.save(workdir / "policy", policy)
 
 
 def load_policy(workdir: Workdir) -> Policy:
@@ -88,7 +86,4 @@ def load(
     config: ShopConfig, workdir: Workdir, policy: Policy, generation: int | None = None
 ) -> ShopRetriever:
     plain = serving.load(config, workdir, generation)
-    trees = {(TASK_NAMES.index(task), False): each for task, each in policy.trees.items()}
-    return ShopRetriever(
-        plain.encoder, plain.catalogue, plain.settings, None, {**plain.blends, **trees}
-    )
+    return ShopRetriever(plain.encoder, plain.catalogue, plain.settings, curves=policy.curves)

@@ -129,9 +129,14 @@ def test_k_beyond_the_catalogue_returns_all_of_it(uia_run, shop):
 def test_serve_best_is_no_worse_on_valid_than_its_parts_and_says_so(uia_flags, tmp_path):
     output = ok(*uia_flags, f"--workdir={tmp_path}", "--config.serve=best", "--config.phases=1")
     assert "did not beat BM25" in output  # A few steps from random weights cannot.
-    for section in read_json(tmp_path / "results.json")["sections"]:
+    leads = []
+    for section in read_json(tmp_path / "results.json")["sections"][:3]:
         quality = {name: np.mean(each["ndcg@10"]) for name, each in section["systems"].items()}
-        assert section["split"] == "test" or quality["model"] >= max(quality.values()) - 1e-9
+        parts = [quality[name] for name in ("Model, unblended", "BM25", "Popularity")]
+        leads.append(quality["model"] - max(parts))
+    assert min(leads) >= 0 and max(leads) > 0.005  # So some blend is more than one part.
+    blends = read_json(tmp_path / "serving.json")["blends"]
+    assert min(weight for each in blends for weight in each["weights"].values()) > 0
     (answer,) = predict(tmp_path, [{"task": "search", "request": "whetstone"}])
     assert answer["results"][0]["item_id"] == "sharpener-1"
 

@@ -12,7 +12,7 @@ from rankcore.config.lexical import Keywords
 from rankcore.data.schema import SEARCH, Items
 from rankcore.runtime import devices, hosts, progress
 from rankcore.signals import Signal, blend
-from rankcore.signals.blend import Blend, Candidates, Ranking
+from rankcore.signals.blend import Blend, Candidates, Ranking, Weights
 from rankcore.signals.bm25 import Bm25
 from rankcore.signals.catalogue import Catalogue
 from rankcore.signals.dense import Dense
@@ -44,7 +44,7 @@ class Retriever:
     settings: Settings
     personal: Personal | None = None
     # By task, for plain and for personal requests. Without an entry, the towers rank alone.
-    blends: Mapping[tuple[int, bool], Blend] = dataclasses.field(default_factory=dict)
+    blends: Mapping[tuple[int, bool], Weights] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def _personal_signals(self) -> dict[str, Signal]:
@@ -94,8 +94,11 @@ class Retriever:
         for block in progress.blocks(len(asked), BLOCK, "Searching"):
             yield from self._candidates(asked[block], depth, towers_only)
 
+    def _fitted_blend(self, request: Request) -> Blend | None:
+        return self.blends.get((request.task, self._is_personal(request)))
+
     def blend_for(self, request: Request) -> Blend:
-        chosen = self.blends.get((request.task, self._is_personal(request)))
+        chosen = self._fitted_blend(request)
         if chosen is None:
             return TOWERS_ALONE
         keywords = self.catalogue.signals[Bm25.name]

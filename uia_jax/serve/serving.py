@@ -59,7 +59,7 @@ def save(
         "settings": dataclasses.asdict(retriever.settings),
         "personal": dataclasses.asdict(retriever.personal.spec) if retriever.personal else None,
         "blends": [
-            {"task": TASK_NAMES[task], "personal": personal, **blend.stored()}
+            {"task": TASK_NAMES[task], "personal": personal, "weights": dict(blend.by_signal)}
             for (task, personal), blend in retriever.blends.items()
         ],
         "generation": 0,

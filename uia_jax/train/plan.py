@@ -29,7 +29,7 @@ def workshop_for(config: UiaConfig, workdir: Workdir, dataset: Dataset) -> Works
         dataset,
         [workdir.record["data"], reading],
         config.execution,
-        config.keywords,
+        config.lexical,
         keeps_vectors=config.recipe == "catalogue" or config.frozen,
         previous=Workdir(config.previous) if config.previous else None,
     )

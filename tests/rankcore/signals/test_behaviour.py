@@ -6,7 +6,7 @@ import scipy.sparse
 
 from rankcore.data import tables
 from rankcore.data.schema import COMPLEMENT, SEARCH, Events, Items
-from rankcore.signals import SIGNALS, blend, links, trees
+from rankcore.signals import SIGNALS, blend, curves, links
 from rankcore.signals.base import Evidence
 from rankcore.signals.blend import Candidates, Weights
 from rankcore.signals.requests import RECOMMEND, History, Request
@@ -62,8 +62,8 @@ def test_what_follows_stays_within_a_user():
 
 def test_ease_is_each_items_ridge_regression_on_the_others():
     had = np.random.default_rng(0).random((60, SIZE)) < 0.5
-    lines = [(user, item, item) for user, item in np.argwhere(had)]
-    others, ridge = had[:, 1:] * 1.0, 20 + 5 * had.sum(0).mean()
+    lines = [(user, 0, item) for user, item in np.argwhere(had)]
+    others, ridge = had[:, 1:] * 1.0, 5 * had.sum(0).mean()
     weights = np.linalg.solve(others.T @ others + ridge * np.eye(SIZE - 1), others.T @ had[:, 0])
     source = 1 + int(weights.argmax())
     assert scores("ease", evidence(lines), after([source]))[0] == pytest.approx(
@@ -80,7 +80,7 @@ def test_the_product_is_the_same_in_blocks(monkeypatch):
 
 def test_repeats_are_shares_of_the_recent_visits():
     found = scores("repeats", evidence([(0, 0, 0)]), after([1, 2], [2, 3]))
-    assert found[1:4] == pytest.approx([0.85 / 1.85, 1, 1 / 1.85])
+    assert found[1:4] == pytest.approx(np.array([0.97, 1.97, 1]) / 1.97 / 2)
 
 
 def test_popular_now_is_not_popular_ever_and_a_new_item_is_average():
@@ -89,6 +89,18 @@ def test_popular_now_is_not_popular_ever_and_a_new_item_is_average():
     assert (ever.argmax(), now.argmax()) == (1, 2) and ever[SIZE] == pytest.approx(
         ever[:SIZE].mean()
     )
+
+
+def test_a_trend_is_against_the_items_own_past_and_an_unseen_item_is_typical():
+    lines = [(0, time, item) for time in range(400) for item in (1, 2 if time < 380 else 3)]
+    found = scores("trend", evidence(lines), after())
+    assert found[2] < found[1] == pytest.approx(1) == found[4] and found[3] > 2
+
+
+def test_staples_are_what_others_had_again():
+    lines = [(user, time, item) for user in range(9) for time, item in [(0, 1), (0, 2), (1, 1)]]
+    found = scores("staples", evidence(lines), after([1, 2]))
+    assert found[1] > found[2] > 0 == found[3]
 
 
 def test_votes_come_from_the_request_or_from_those_like_it():
@@ -113,23 +125,30 @@ def planted(rule):
     rng, rows = np.random.default_rng(0), np.arange(30)
     found = [
         Candidates(
-            Request(SEARCH, ""), rows, {name: rng.random(30, np.float32) for name in ("a", "b")}
+            Request(SEARCH, ""),
+            rows,
+            {name: rng.random(30, np.float32) ** 16 for name in ("a", "b")},
         )
         for _ in range(500)
     ]
     return found, [rows[[rule(**each.scores).argmax()]] for each in found]
 
 
-def test_trees_learn_what_no_weighted_sum_can_and_explain_it():
-    found, relevant = planted(lambda a, b: np.maximum(a, b))
-    learnt = trees.fit(Weights({"a": 1}), found[:400], relevant[:400], list(map(str, range(400))))
-    hits = [
-        wanted in each.rank(learnt, 3).rows
-        for each, wanted in zip(found[400:], relevant[400:], strict=True)
-    ]
-    assert np.mean(hits) > 0.8  # The best weighted sum has about half.
+def test_curves_learn_what_no_weighted_sum_can_and_explain_it():
+    found, relevant = planted(lambda a, b: a * b)
+    learnt = curves.fit(found[:400], relevant[:400])
+
+    def quality(chosen):
+        return np.mean(
+            [
+                each.rank(chosen, 1).rows == r
+                for each, r in zip(found[400:], relevant[400:], strict=True)
+            ]
+        )
+
+    assert quality(learnt) > 0.85 > 0.7 > blend.search_grid(found, "a", quality)[1]
     np.testing.assert_allclose(
-        sum(learnt.shares(found[0]).values()), learnt.score(found[0]), atol=1e-5
+        sum(learnt.shares(found[0]).values()), learnt.score(found[0]), rtol=1e-5
     )
 
 
@@ -142,6 +161,4 @@ def test_no_blend_holds_a_signal_against_an_item():
         )
 
     assert blend.search_grid(found, "a", quality)[0] == Weights({"a": 1})
-    learnt = trees.fit(Weights({"a": 1}), found, relevant, list(map(str, range(500))))
-    rising = found[0]._replace(scores={"a": np.full(30, 0.9, "f4"), "b": np.linspace(0, 1, 30)})
-    assert (np.diff((learnt or Weights({"a": 1})).score(rising)) >= 0).all()
+    assert curves.fit(found, relevant).signals == ["a"]
