@@ -75,7 +75,10 @@ class Together(_ItemLinks):
     def fit(cls, evidence: Evidence) -> Self:
         visits = evidence.visits
         groups = _capped(_scaled(visits.sizes > 1, visits.items), MAX_GROUP)
-        return cls(_chances(visits, groups, groups))
+        # A partner that is one of few fills more of the right answer than one of ten.
+        return cls(
+            _chances(visits, groups, _scaled(np.clip(visits.sizes - 1, 1, 10) ** -0.5, groups))
+        )
 
 
 class Follows(_ItemLinks):

@@ -19,6 +19,7 @@ from rankcore.signals.blend import Candidates, Weights
 KNEES = np.array([0.003, 0.03, 0.3], np.float32)  # Where each logarithm of a scaled score sets in.
 FEATURES = 1 + len(KNEES)
 ITERATIONS = 60
+CONTENDERS = 60
 
 
 def _features(scores_NxS: np.ndarray) -> np.ndarray:
@@ -67,7 +68,7 @@ class Curves:
         return dict(zip(self.signals, self._parts(candidates).T, strict=True))
 
 
-def fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves | None:
+def _fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves | None:
     """By a softmax over each query's candidates. None if no query has a relevant candidate."""
     pairs = [
         (each, np.isin(each.rows, wanted), len(wanted))
@@ -76,6 +77,8 @@ def fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves |
     if not (pairs := [pair for pair in pairs if pair[1].any()]):
         return None
     signals = [n for n in found[0].scores if any(np.ptp(each.scores[n]) for each, _, _ in pairs)]
+    if not signals:
+        return None
     scores = np.concatenate([_scores(each, signals) for each, _, _ in pairs])
     scales = np.array(
         [np.quantile(np.abs(column[column != 0]), 0.99) for column in scores.T], np.float32
@@ -116,3 +119,16 @@ def fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves |
     used = weights.any(1)
     kept = [name for name, is_used in zip(signals, used, strict=True) if is_used]
     return Curves(kept, scales[used], weights[used]) if kept else None
+
+
+def _only(candidates: Candidates, places: np.ndarray) -> Candidates:
+    scores = {name: each[places] for name, each in candidates.scores.items()}
+    return Candidates(candidates.request, candidates.rows[places], scores)
+
+
+def fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves | None:
+    """Twice: what tells the best candidates apart is not quite what tells them from the rest."""
+    if (rough := _fit(found, relevant)) is None:
+        return None
+    best = [_only(each, np.argsort(-rough.score(each))[:CONTENDERS]) for each in found]
+    return _fit(best, relevant) or rough
