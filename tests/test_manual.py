@@ -4,9 +4,14 @@ import re
 import shlex
 import shutil
 
+import jax
 import numpy as np
+import pytest
 
 from rankcore import config as configs
+from rankcore.io import files
+from rankcore.text import backbone
+from rankcore.train import budgets
 from rankjax import settings
 from tests import helpers
 from tests.helpers import ROOT
@@ -18,39 +23,34 @@ def blocks(page, language):
     )
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_and_examples_run(
     bert_folder, bart_folder, shop, tmp_path, monkeypatch
 ):
-    """As written, but with tiny backbones and few steps."""
-
-    def shrunk(config, changes, real=configs.override):
-        if (
-            type(config).__name__ in ("UiaConfig", "UnitrecConfig")
-            and "/" in config.model.backbone[1:]
-            and config.model.backbone[0] != "/"
-        ):
-            changes = {
-                "model.backbone": bert_folder if config.family == "uia" else bart_folder,
-                "train.max_steps": 2,
-                **changes,
-            }
-        return real(config, changes)
-
-    monkeypatch.setattr(configs, "override", shrunk)
+    """As written, but with tiny models in the hub's place, and two steps a phase."""
+    monkeypatch.setattr(
+        backbone,
+        "_downloaded",
+        lambda name, *_: files.Path(bart_folder if "bart" in name else bert_folder),
+    )
+    monkeypatch.setattr(budgets, "steps", lambda *_: 2)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(shop, "my_shop")
     (tmp_path / "requests.jsonl").write_text(blocks("own-data.md", "json")[0])
-    commands = [
-        line
-        for block in blocks("own-data.md", "sh") + blocks("unitrec.md", "sh")
-        for line in block.replace("\\\n", "").splitlines()
-    ]
-    outputs = [helpers.ok(*shlex.split(line, comments=True)[1:]) for line in commands]
-    assert sum('"results"' in output for output in outputs) >= 2
+    (tmp_path / "shop-requests.jsonl").write_text(blocks("shop.md", "json")[0])
+    for page in ("own-data.md", "unitrec.md", "shop.md"):
+        for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+            output = helpers.ok(*shlex.split(line, comments=True)[1:])
+            assert ('"item_id"' if "--mode=predict" in line else "Results on test") in output, line
     scope = {}
-    for example in blocks("python-api.md", "python"):
+    for example in blocks("python-api.md", "python") + blocks("shop.md", "python"):
         exec(example, scope)
-    assert np.isfinite(scope["loss"])
+    assert [len(hits) for hits in scope["hits"] + scope["next_orders"]] == [5] * 4
+    assert {hit["item_id"] for hit in scope["cheap"][0]} == {"mug-1", "tea-1"}
+    assert not {"tent-1", "sleeping-bag-2"} & {hit["item_id"] for hit in scope["shelves"][0]}
+    assert all(np.isfinite(each).all() for each in jax.tree.leaves(scope["grads"]))
+    assert np.abs(scope["grads"]["item"]["norm"]["scale"]).max() > 0
+    assert scope["perplexity"].shape == (1, 2) and (scope["perplexity"] < 0).all()
 
 
 def test_every_key_is_documented():

@@ -48,8 +48,8 @@ def test_a_small_order_says_more_than_a_large_one_and_a_recent_than_an_old():
     )
     found = scores("together", evidence(old + small + large), Request(COMPLEMENT, "", (0,)))
     assert (
-        found[2] == pytest.approx(2 * found[3])
-        and found[3] > found[1] > 0 == found[0] == found[SIZE]
+        found[2] == pytest.approx(2 * 3**0.5 * found[3])
+        and found[2] > found[1] > 0 == found[0] == found[SIZE]
     )
 
 
