@@ -39,7 +39,8 @@ TITLES = {
 
 def _rankings(retriever: Retriever, asked: Judged) -> dict[str, list[Ranking]]:
     """Where a signal alone has nothing more to say, what is popular now fills its list."""
-    names = [name for name in TITLES if name in retriever.catalogue.signals]
+    signals = retriever.catalogue.signals
+    names = [name for name in TITLES | signals if name in signals]
     alone = {name: Weights({"recent": 1e-9} | {name: 1}) for name in names}
     systems: dict[str, list[Ranking]] = {name: [] for name in (results.MODEL, *names)}
     speaking = {results.MODEL}

@@ -14,6 +14,7 @@ from rankcore.runtime.devices import Params
 from rankcore.signals import SIGNALS, Signal
 from rankcore.signals.base import Evidence
 from rankcore.signals.blend import Ranking
+from rankcore.signals.bm25 import Bm25
 from rankcore.signals.catalogue import Catalogue
 from rankcore.signals.requests import RECOMMEND, Histories
 from rankcore.train import loop
@@ -30,18 +31,7 @@ from unitrec_jax.data import attributes
 from unitrec_jax.data.sequences import Sequences
 from unitrec_jax.train import next_item
 
-FROM_LOG = (
-    "popularity",
-    "recent",
-    "trend",
-    "together",
-    "follows",
-    "ease",
-    "visit_ease",
-    "repeats",
-    "staples",
-)
-FROM_PAIRS = ("towers", "chosen", "neighbours", "namesakes")
+FROM_PAIRS = ("towers", "chosen", "neighbours", "namesakes")  # The rest are fitted on the log.
 NEXT_ITEM, NEXT_ITEM_REFIT = 4, 6  # The phases' numbers, among those of UIA's recipe.
 
 
@@ -158,8 +148,11 @@ def catalogue(
             heads, _next_item(workshop, config, log, share, validation, start) if wanted else None
         )
     progress.say("Fitting the signals that count.")
-    signals: list[Signal] = [SIGNALS[name].fit(pairs) for name in FROM_PAIRS]
-    signals += [workshop.bm25, *(SIGNALS[name].fit(log) for name in FROM_LOG)]
+    signals: list[Signal] = [
+        workshop.bm25 if kind is Bm25 else kind.fit(pairs if name in FROM_PAIRS else log)
+        for name, kind in SIGNALS.items()
+        if kind not in (Heads, NextItem)
+    ]
     if trained.heads:
         params, cosine = (
             workshop.weights(config.model, trained.heads)["heads"],

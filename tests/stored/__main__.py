@@ -5,6 +5,7 @@ import pathlib
 import shutil
 import tempfile
 
+import rankjax
 from rankcore.run.workdir import FORMAT_VERSION
 from tests import helpers, tiny
 
@@ -15,10 +16,16 @@ LINES = {
         {"task": "similar", "request": "tent-1", "k": 3, "user_id": "u3"},
         {"task": "complement", "request": "tea-1", "k": 3, "history": HISTORY},
     ],
+    "shop": [
+        {"task": "search", "request": "gren tea", "k": 3},
+        {"task": "complement", "request": ["tent-1", "tea-1"], "k": 3},
+        {"task": "recommend", "user_id": "u3", "k": 3},
+    ],
     "unitrec": [{"history": ["Dome tent", "Kettle"], "candidates": ["Camp stove", "Green tea"]}],
 }
 SETTINGS = {
-    "uia": {"personalization.enabled": True, "personalization.id_width": 4, "model.dropout": 0.1},
+    "shop": {"heads.width": 8, "next_item.width": 8, "refit": "always"},
+    "uia": {"personalization.enabled": True, "personalization.id_width": 4, "heads.width": 8},
     "unitrec": {"model.history_tokens": 128, "model.local_layers": 1, "data.candidates": 6},
 }
 
@@ -27,19 +34,26 @@ def archive(model, backbone):
     """Paths are relative, so that the stored config names no machine."""
     settings = {"data.path": "shop", "model.backbone": backbone, "train.max_steps": 2}
     flags = helpers.flags(settings | SETTINGS[model])
-    helpers.ok(f"--config={model}_custom", f"--workdir={model}", *flags)
-    answers = helpers.predict(model, LINES[model])
+    workdir = f"{model}-run"
+    helpers.ok(
+        "--config=shop" if model == "shop" else f"--config={model}_custom",
+        f"--workdir={workdir}",
+        *flags,
+    )
+    if model != "unitrec":
+        rankjax.load(workdir).update_items([{"item_id": "tea-9", "text": "Green tea"}], ["tea-2"])
+    answers = helpers.predict(workdir, LINES[model])
     expected = [
         line | {"expected": helpers.scores_of(answer)}
         for line, answer in zip(LINES[model], answers, strict=True)
     ]
-    helpers.write_lines(pathlib.Path(model, "expected.jsonl"), expected)
-    pathlib.Path(model, ".lock").unlink(missing_ok=True)
-    shutil.rmtree(pathlib.Path(model, "tensorboard"))  # Its file names hold the host's.
+    helpers.write_lines(pathlib.Path(workdir, "expected.jsonl"), expected)
+    pathlib.Path(workdir, ".lock").unlink(missing_ok=True)
+    shutil.rmtree(pathlib.Path(workdir, "tensorboard"))  # Its file names hold the host's.
     name = pathlib.Path(__file__).with_name(f"{model}-v{FORMAT_VERSION}")
     if name.with_suffix(".zip").exists():
         raise SystemExit(f"{name}.zip exists, and must stay as it is.")
-    shutil.make_archive(str(name), "zip", model)
+    shutil.make_archive(str(name), "zip", workdir)
 
 
 with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
@@ -47,3 +61,4 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         make(pathlib.Path(name))
     archive("uia", "bert")
     archive("unitrec", "bart")
+    archive("shop", "bert")

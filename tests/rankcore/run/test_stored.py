@@ -7,16 +7,20 @@ import zipfile
 import pytest
 
 from rankcore import config as configs
+from rankcore.run.migrations import FORMAT_VERSION
 from rankjax.families import FAMILIES
 from tests import helpers
 from tests.helpers import ROOT, refused
 from uia_jax import config as uia_config
 
 STORED = ROOT / "tests/stored"
+FIRST_FORMATS = {"uia": 1, "unitrec": 1, "shop": 2}
 
 
-@pytest.mark.parametrize("version", [1])
-@pytest.mark.parametrize("model", ["uia", "unitrec"])
+@pytest.mark.parametrize(
+    ("model", "version"),
+    [(m, v) for m, first in FIRST_FORMATS.items() for v in range(first, FORMAT_VERSION + 1)],
+)
 def test_workdirs_of_every_released_format_open_whole(model, version, tmp_path):
     zipfile.ZipFile(STORED / f"{model}-v{version}.zip").extractall(tmp_path)
     for line in helpers.read_lines(tmp_path / "expected.jsonl"):
