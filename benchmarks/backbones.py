@@ -17,7 +17,7 @@ from benchmarks import agreement
 from rankcore.data.ragged import Ragged
 from rankcore.data.schema import TASKS, VALID
 from rankcore.evaluation import metrics
-from rankcore.signals.exact import ExactIndex
+from rankcore.signals.dense.exact import ExactIndex
 from uia_jax.config import recommended
 from uia_jax.data import dataset
 from uia_jax.model.encoder import Encoder

@@ -110,7 +110,7 @@ def _searched(folder: pathlib.Path, name: str, search: Any) -> str:
 
 def search(folder: pathlib.Path) -> str:
     from rankcore.io import files
-    from rankcore.signals.exact import ExactIndex
+    from rankcore.signals.dense.exact import ExactIndex
 
     vectors = files.read_array(files.Path(folder / "vectors.npy"))
     result = _searched(folder, "ours", ExactIndex(vectors).search)
@@ -132,8 +132,7 @@ def faiss_search(folder: pathlib.Path) -> str:
 def approximate(folder: pathlib.Path) -> str:
     """One request at a time, for the top 10, on requests that the index was not tuned with."""
     from rankcore.io import files
-    from rankcore.signals import clusters
-    from rankcore.signals.dense import Dense
+    from rankcore.signals.dense import Dense, clusters
     from rankcore.signals.requests import Request
 
     vectors, start = files.read_array(files.Path(folder / "vectors.npy")), time.perf_counter()

@@ -55,7 +55,7 @@ def save(workdir: Workdir, generation: int, catalogue: Catalogue) -> None:
 def _read(workdir: Workdir, generation: int, kinds: Kinds, held: Catalogue | None) -> Catalogue:
     """The generation before its updates. `held` saves reading it, if that is what it borrows."""
     folder = _folder(workdir, generation)
-    stored = migrations.current("catalogue", files.read_json(folder / records.MANIFEST))
+    stored = migrations.current("catalogue", records.manifest(folder))
     if "borrows" in stored:
         if held is None or held.version != Version(stored["borrows"]):
             held = _read(workdir, stored["borrows"], kinds, None)

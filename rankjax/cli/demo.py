@@ -41,8 +41,8 @@ def answers(config: RunConfig, workdir: Workdir) -> str:
             f"complement: {texts()[ITEM]}": ranker.complement([ITEM], 3),
         }
         if isinstance(ranker, ShopRanker):
-            history = " | ".join(texts()[item] for item in HISTORY)
-            found[f"recommend: {history}"] = ranker.recommend(history=HISTORY, k=3)
+            had = " | ".join(texts()[item] for item in HISTORY)
+            found[f"recommend: {had}"] = ranker.recommend(history=HISTORY, k=3)
         return "\n".join(
             _listed(title, [(h["score"], h["text"]) for h in hits])
             for title, (hits,) in found.items()

@@ -57,7 +57,7 @@ class ShopPredictor(Predictor):
                 raise UserError("The request is empty.")
             return Request(task, text)
         basket = asked if isinstance(asked, list | tuple) else [asked]
-        rows = {}
+        rows: dict[int, None] = {}
         for item in request_checks.sequence(basket, "request", MAX_BASKET):
             if (row := self.row(item, "request")) is None:
                 raise UserError(f"The catalogue has no item {request_checks.shown(item)}.")

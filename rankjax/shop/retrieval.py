@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from rankcore.signals import SIGNALS, blend, visits
 from rankcore.signals.blend import Blend, Weights
 from rankcore.signals.curves import Curves
 from rankcore.signals.requests import RECOMMEND, TASK_NAMES, Request
+from rankcore.signals.votes import Chosen
 from rankjax.shop.config import ShopConfig
 from rankjax.shop.learnt import Heads, NextItem
 from rankjax.shop.queries import NEW
@@ -57,11 +59,20 @@ class ShopRetriever(Retriever):
             return of_text
         return vector / max(float(np.linalg.norm(vector)), 1e-12)
 
+    def _respelt(self, request: Request) -> Request:
+        """Without searches to learn from, the encoder knows nothing of how shoppers misspell."""
+        if (
+            request.task != SEARCH
+            or "search" in cast(Chosen, self.catalogue.signals[Chosen.name]).chosen
+        ):
+            return request
+        return request._replace(text=self.keywords.corrected(request.text))
+
     def embed(self, asked: Sequence[Request]) -> np.ndarray:
         """Of a basket or a history, the mean of its items'."""
         worded = [at for at, request in enumerate(asked) if request.task != RECOMMEND]
         vectors = np.zeros((len(asked), self.encoder.towers.width), np.float32)
-        vectors[worded] = super().embed([asked[at] for at in worded])
+        vectors[worded] = super().embed([self._respelt(asked[at]) for at in worded])
         return np.stack([self._vector(*pair) for pair in zip(asked, vectors, strict=True)])
 
     def _fitted_blend(self, request: Request) -> Blend:

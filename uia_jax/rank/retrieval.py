@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from rankcore.config import Execution
 from rankcore.config.lexical import Keywords
 from rankcore.data.schema import SEARCH, Items
 from rankcore.runtime import devices, hosts, progress
-from rankcore.signals import Signal, blend
+from rankcore.signals import Signal, blend, patches
 from rankcore.signals.blend import Blend, Candidates, Ranking, Weights
 from rankcore.signals.bm25 import Bm25
 from rankcore.signals.catalogue import Catalogue
@@ -51,6 +51,24 @@ class Retriever:
         assert self.personal
         vectors = self.personal("items", self.catalogue.towers.vectors, self.catalogue.origin)
         return self.catalogue.signals | {Dense.name: Dense(vectors)}
+
+    @property
+    def keywords(self) -> Bm25:
+        return cast(Bm25, self.catalogue.signals[Bm25.name])
+
+    def on(self, catalogue: Catalogue) -> Self:
+        """On a later version of its catalogue. A personal network only sees the new items."""
+        moved = dataclasses.replace(self, catalogue=catalogue.serving())
+        signals = vars(self).get("_personal_signals")
+        before, after = self.catalogue.towers.vectors, catalogue.towers.vectors
+        if self.personal and signals and patches.base(before) is patches.base(after):
+            dense, known = signals[Dense.name], patches.layers(before)
+            if len(rows := patches.rows_of([p for p in patches.layers(after) if p not in known])):
+                dense = dense.patched(
+                    rows, self.personal("items", after[rows], catalogue.origin[rows])
+                )
+            vars(moved)["_personal_signals"] = catalogue.signals | {Dense.name: dense}
+        return moved
 
     def _is_personal(self, request: Request) -> bool:
         return self.personal is not None and request.personal
@@ -101,9 +119,7 @@ class Retriever:
         chosen = self._fitted_blend(request)
         if chosen is None:
             return TOWERS_ALONE
-        keywords = self.catalogue.signals[Bm25.name]
-        assert isinstance(keywords, Bm25)
-        named = keywords.named(request.text).tolist() if request.task == SEARCH else []
+        named = self.keywords.named(request.text).tolist() if request.task == SEARCH else []
         return blend.Pinned(chosen, tuple(named)) if named else chosen
 
     def rank(self, asked: Sequence[Request], k: int) -> list[Ranking]:

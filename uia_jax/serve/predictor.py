@@ -32,7 +32,7 @@ from rankcore.signals.requests import (
 from rankcore.text import packing
 from uia_jax.config import UiaConfig
 from uia_jax.rank.retrieval import Retriever
-from uia_jax.serve import hits, moving, serving
+from uia_jax.serve import hits, serving
 from uia_jax.serve.hits import Hit
 
 DEFAULT_K = 10
@@ -71,7 +71,7 @@ class Predictor:
         """A request keeps `history` past events, or as many as personalization reads."""
         self.config, self.workdir, self.identity = config, workdir, watching.identity(workdir)
         loaded = self.load()
-        self.retriever = moving.moved(loaded, loaded.catalogue)
+        self.retriever = loaded.on(loaded.catalogue)
         read = self.retriever.settings.history if self.retriever.personal else 0
         self.history_limit = max(history, read)
 
@@ -80,7 +80,7 @@ class Predictor:
 
     def on(self, catalogue: Catalogue) -> Self:
         other = copy.copy(self)
-        other.retriever = moving.moved(self.retriever, catalogue)
+        other.retriever = self.retriever.on(catalogue)
         return other
 
     @functools.cached_property

@@ -40,7 +40,7 @@ def item_vectors(
             vectors[rows >= 0] = stored.vectors[rows[rows >= 0]]
         progress.say(f"Reusing the vectors of {(rows >= 0).sum():,} texts from {earlier.parent}.")
     new = np.flatnonzero(rows < 0)
-    vectors[new] = encoder.items(Ragged.of([dataset.tokens[row] for row in new]))
+    vectors[new] = encoder.items(Ragged.of([dataset.tokens[row] for row in new.tolist()]))
     records.save(folder, Stored(identity, texts, vectors))
     return vectors
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rankcore.data.ragged import Ragged
-from rankcore.signals.segments import Segment
-from rankcore.signals.sums import NO_SCORES, Scores, combined
+from rankcore.signals.bm25.segments import Segment
+from rankcore.signals.bm25.sums import NO_SCORES, Scores, combined
 
 K1, B = 0.9, 0.4
 

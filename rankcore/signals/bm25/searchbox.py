@@ -7,9 +7,9 @@ import re
 
 import numpy as np
 
+from rankcore.signals.bm25.scoring import Scorer
+from rankcore.signals.bm25.sums import Scores, combined
 from rankcore.signals.requests import NO_ROWS
-from rankcore.signals.scoring import Scorer
-from rankcore.signals.sums import Scores, combined
 from rankcore.text import words
 
 MAX_WORDS, MAX_LETTERS = 32, 32  # A longer search or word is taken as it stands.

@@ -13,9 +13,9 @@ from scipy import sparse
 from rankcore.config.lexical import Keywords
 from rankcore.data import tables
 from rankcore.data.ragged import Ragged
-from rankcore.signals.postings import Postings, count_matrix, starting
+from rankcore.signals.bm25.postings import Postings, count_matrix, starting
+from rankcore.signals.bm25.spelling import Vocabulary
 from rankcore.signals.requests import NO_ROWS
-from rankcore.signals.spelling import Vocabulary
 from rankcore.text import words
 
 GROWTH = 4  # Each segment has over so many times the items of the next, so there are few.

@@ -13,12 +13,12 @@ from rankcore.data import tables
 from rankcore.data.ragged import Ragged
 from rankcore.data.schema import SEARCH
 from rankcore.signals.base import Change, Evidence, Proposal
-from rankcore.signals.postings import Postings
+from rankcore.signals.bm25.postings import Postings
+from rankcore.signals.bm25.scoring import Scorer, counts_behind
+from rankcore.signals.bm25.searchbox import SearchBox
+from rankcore.signals.bm25.segments import Segment, extended
+from rankcore.signals.bm25.sums import Scores, best_sums
 from rankcore.signals.requests import NO_ROWS, Request
-from rankcore.signals.scoring import Scorer, counts_behind
-from rankcore.signals.searchbox import SearchBox
-from rankcore.signals.segments import Segment, extended
-from rankcore.signals.sums import Scores, best_sums
 from rankcore.text import words
 
 

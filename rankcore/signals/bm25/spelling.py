@@ -11,7 +11,7 @@ import pyarrow as pa
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
-from rankcore.signals.postings import numbered, starting
+from rankcore.signals.bm25.postings import numbered, starting
 
 MAX_EDITS = 2
 HEAD = 7  # Near words are looked up by so many first letters, and then compared whole.

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from rankcore.runtime import progress
-from rankcore.signals.scan import Query
+from rankcore.signals.dense.scan import Query
 
 FROM_ITEMS = 200_000  # Fewer are searched exactly in a few milliseconds.
 PROBES, AT, TARGET = 512, 10, 0.97  # On half of the probes, recall@AT must reach TARGET.

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rankcore.runtime import devices
-from rankcore.signals.scan import Query, contenders
+from rankcore.signals.dense.scan import Query, contenders
 from rankcore.text import packing
 
 CHUNK_ROWS = 16384  # Per device. With QUERY_BLOCKS[-1] queries, its scores take 64 MB.

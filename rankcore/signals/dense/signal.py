@@ -8,12 +8,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from rankcore.runtime import devices
-from rankcore.signals import clusters, patches, scan
+from rankcore.signals import patches
 from rankcore.signals.base import Change, Evidence, Proposal, top
-from rankcore.signals.clusters import Clusters
-from rankcore.signals.exact import ExactIndex
+from rankcore.signals.dense import clusters, scan
+from rankcore.signals.dense.clusters import Clusters
+from rankcore.signals.dense.exact import ExactIndex
+from rankcore.signals.dense.scan import Query
 from rankcore.signals.requests import Request
-from rankcore.signals.scan import Query
 
 MAX_SPARE = 128  # So many barred rows are made up for by searching deeper; more, by flags.
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from rankcore.io import files, records
-from rankcore.signals import clusters, exact, scan
-from rankcore.signals.dense import Dense
+from rankcore.signals.dense import Dense, clusters, exact, scan
 from rankcore.signals.requests import Request
 
 

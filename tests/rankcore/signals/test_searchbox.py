@@ -10,8 +10,8 @@ from rankcore.config.lexical import Keywords
 from rankcore.data import tables
 from rankcore.data.schema import SEARCH, SIMILAR
 from rankcore.signals.bm25 import Bm25
+from rankcore.signals.bm25.spelling import Vocabulary
 from rankcore.signals.requests import Request
-from rankcore.signals.spelling import Vocabulary
 
 SHOP = {
     "30001": "Red lunch bag",

@@ -9,6 +9,7 @@ import pytest
 import rankjax
 from tests import helpers
 from tests.helpers import predict, scores_by_item
+from tests.rankjax.server.conftest import serving
 
 WORDS = ["kettle", "tent", "mouse", "knife", "tea", "leash", "stove", "grinder", "mug", "lamp"]
 LOOKS = ["red", "green", "white", "glass", "steel", "black", "small", "large"]
@@ -118,6 +119,13 @@ def test_shares_add_up_and_a_filter_changes_no_score(made):
     assert list(scores_by_item(rest).values()) == pytest.approx(
         [*scores_by_item(whole).values()][1:]
     )
+
+
+def test_http_answers_equal_predicts(made):
+    lines = [{"task": "recommend", "user_id": "c5"}, {"task": "complement", "request": [code(3)]}]
+    with serving(made[0]) as client:
+        answers = client.post("/v1/rank", json=[*lines, {"task": "similar", "request": []}]).json()
+    assert answers[:2] == predict(made[0], lines) and "basket is empty" in str(answers[2])
 
 
 def test_a_new_item_is_ranked_by_its_text_and_survives_a_repair(made, tmp_path):

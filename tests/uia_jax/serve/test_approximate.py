@@ -5,8 +5,7 @@ import dataclasses
 import rankjax
 from rankcore.io import records
 from rankcore.run import indexes, preparation
-from rankcore.signals import clusters
-from rankcore.signals.dense import Dense
+from rankcore.signals.dense import Dense, clusters
 from tests import helpers
 from uia_jax.data.dataset import Dataset
 from uia_jax.train.workshop import evidence_of

@@ -1,0 +1,5 @@
+"""Keyword search."""
+
+from rankcore.signals.bm25.signal import Bm25
+
+__all__ = ["Bm25"]
