@@ -1,6 +1,6 @@
 """UIA's recipe beside BM25, the untuned backbone and sentence-transformers, on one protocol.
 
-    python -m benchmarks.quality --data=FOLDER [--minutes=10] [--rates=2e-5,1e-4] [--workdir=DIR]
+    python -m benchmarks.quality --data=FOLDER [--minutes=8] [--rates=2e-5,1e-4] [--workdir=DIR]
 
 sentence-transformers trains with its recommended loss, and gets the same minutes for each of the
 learning rates; `valid` chooses among them and the untuned model. Ours resumes in --workdir.
@@ -101,7 +101,7 @@ def _peer_scorer(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help="A folder of items and events.")
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float, default=8)
     parser.add_argument("--rates", default="2e-5,1e-4", help="The peer's; empty leaves it out.")
     parser.add_argument("--backbone", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--workdir", type=pathlib.Path)
