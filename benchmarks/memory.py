@@ -110,7 +110,7 @@ def main() -> None:
         found = (
             jax.jit(step.__call__, donate_argnums=0)
             .lower(step.state, step.batch)
-            .compile(devices.remat_options())
+            .compile(devices.gradient_options())
             .memory_analysis()
         )
         assert found

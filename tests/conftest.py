@@ -8,6 +8,7 @@ import tempfile
 # Before any library reads them. Subprocesses inherit them.
 os.environ.update(
     JAX_PLATFORMS="cpu",
+    ORT_DISABLE_TELEMETRY="1",
     NO_GCE_CHECK="true",
     GCSFS_NO_TELEMETRY="1",
     HF_HUB_DISABLE_PROGRESS_BARS="1",

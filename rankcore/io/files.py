@@ -17,6 +17,8 @@ from etils import epath
 from rankcore.errors import UserError
 from rankcore.runtime import hosts
 
+os.environ.setdefault("EPATH_USE_TF", "0")  # Or an installed TensorFlow would handle our files.
+
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
 
@@ -37,7 +39,14 @@ def is_local(path: PathLike) -> bool:
 
 
 def resolve(path: PathLike) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)) if is_local(path) else path)
+    if not is_local(path):
+        return Path(path)
+    whole = os.path.abspath(os.path.expanduser(path))
+    if not is_local(resolved := Path(whole)):
+        raise UserError(
+            f"{whole} would be taken for {resolved}. Reach it by a link of another name."
+        )
+    return resolved
 
 
 def exists(path: Path) -> bool:

@@ -37,6 +37,8 @@ class _Board:
 
     def _write(self, step: int, **fields: Any) -> None:
         self._writer.write_event(self._event(wall_time=time.time(), step=step, **fields))
+
+    def flush(self) -> None:
         self._writer.flush()
 
     def add(self, step: int, values: dict[str, float]) -> None:
@@ -64,8 +66,14 @@ class Logbook:
         self._records.append(record)
         if self._board:
             self._board.add(step, values)
-        if not files.is_local(self._workdir.path):
-            rewrite(self._workdir, self._records)  # A bucket cannot append.
-        elif hosts.is_lead():
+        if files.is_local(self._workdir.path) and hosts.is_lead():
+            self.flush()
             with open(self._workdir / "log.jsonl", "a") as file:
                 file.write(json.dumps(record) + "\n")
+
+    def flush(self) -> None:
+        """A bucket cannot append, and takes about one write a second, so its log waits for this."""
+        if self._board:
+            self._board.flush()
+        if not files.is_local(self._workdir.path):
+            rewrite(self._workdir, self._records)

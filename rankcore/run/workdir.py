@@ -31,6 +31,8 @@ def _versions() -> dict[str, str]:
 class Workdir:
     def __init__(self, path: files.PathLike, study: files.Path | None = None) -> None:
         self.path = files.resolve(path)
+        if not files.is_local(self.path) and not str(self.path).startswith("gs://"):
+            raise UserError(f"A workdir is a folder or a gs:// path, and {self.path} is neither.")
         self.recipe: dict[str, Any] | None = None  # Where the settings of a new run came from.
         self._study = study
 

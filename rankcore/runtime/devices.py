@@ -36,11 +36,8 @@ def inference_tokens(configured: int | None) -> int:
     return configured or (1024 if on_cpu() else 32768)
 
 
-def remat_options(remat: bool = True) -> dict[str, str | bool] | None:
-    """A gradient's compiler options, with or without remat.
-
-    XLA for CPUs would drop the barriers that remat, dropout and dense layers rely on.
-    """
+def gradient_options() -> dict[str, str | bool] | None:
+    """XLA for CPUs would drop the barriers that remat, dropout and dense layers rely on."""
     return {"xla_disable_hlo_passes": "cse_barrier_expander"} if on_cpu() else None
 
 

@@ -164,6 +164,7 @@ class _Phase:
 
     def save(self) -> None:
         self.read_losses()
+        self.log.flush()
         notes = {"steps": self.steps, "validations": self.validations}
         self.checkpoints.save(self.step, self.state, notes)
 
@@ -208,6 +209,7 @@ class _Phase:
 
     def finish(self) -> None:
         self.read_losses()
+        self.log.flush()
         self.workdir.save_weights(f"phase{self.number}/last", self.state.params)
         best_step, best = self.best()
         scores = {"best": best, "last": self.validations[-1][1] if self.validations else None}

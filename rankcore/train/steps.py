@@ -29,7 +29,7 @@ class Stepper:
     ) -> None:
         self.steps, self._config, self._constants = steps, config, devices.replicate(constants)
         self.gradient = devices.jit(
-            jax.value_and_grad(loss), compiler_options=devices.remat_options(config.remat)
+            jax.value_and_grad(loss), compiler_options=devices.gradient_options()
         )
         update = functools.partial(optimizer.update, config, groups=groups)
         self._update = devices.jit(update, donate_argnums=1)
