@@ -16,11 +16,18 @@ from rankjax.families import FAMILIES
 
 def label_of(config: RunConfig) -> str:
     """The paper's row that the config is, or else the model's name."""
-    variants = list(FAMILIES[config.family].variants.values())
-    values = configs.flatten(config)
-    fitting = [v for v in variants if all(values[key] == value for key, value in v.changes.items())]
-    fitting = [v for v in fitting if v.in_paper]
-    return max(fitting, key=lambda variant: len(variant.changes), default=variants[0]).label
+    variants, values = list(FAMILIES[config.family].variants.values()), configs.flatten(config)
+
+    def fits(variant: configs.Variant) -> bool:
+        """Another rate or budget leaves a row what it is; no training at all does not."""
+        defining = (
+            k for k in variant.changes if k == "train.max_steps" or not k.startswith("train.")
+        )
+        return variant.in_paper and all(values[key] == variant.changes[key] for key in defining)
+
+    return max(
+        filter(fits, variants), key=lambda each: len(each.changes), default=variants[0]
+    ).label
 
 
 def run_of(workdir: Workdir, label: str, found: results.Results) -> Run:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from rankcore.nn import layers
+from rankcore.nn import layers, products
 from rankcore.runtime.devices import Params
 from unitrec_jax.config import UnitrecModel
 from unitrec_jax.model.rows import DecoderRows, EncoderRows, Readout
@@ -192,7 +192,7 @@ def log_probabilities(
     words = words_VxD.astype(states_RxCxD.dtype)
 
     def chunk(part: tuple[jax.Array, jax.Array]) -> jax.Array:
-        logits = jnp.einsum("rcd,vd->rcv", part[0], words, preferred_element_type=jnp.float32)
+        logits = products.in_float32("rcd,vd->rcv", part[0], words)
         wanted = jnp.take_along_axis(logits, part[1][..., None], -1)[..., 0]
         return wanted - jax.nn.logsumexp(logits, -1)
 
