@@ -4,7 +4,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests import helpers
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_size_benchmark_agrees_with_faiss(tmp_path):

@@ -7,7 +7,6 @@ from typing import ClassVar, Self
 
 import jax
 import numpy as np
-import scipy.special
 from flax import traverse_util
 
 from rankcore.data.ragged import Ragged
@@ -140,7 +139,7 @@ class NextItem(_Learnt):
         users = _user_vectors(*dataclasses.astuple(self.settings))(
             self._placed, self.vectors[rows], bought
         )
-        totals = scipy.special.logsumexp(users @ self.yardstick.T, axis=1)
+        totals = np.logaddexp.reduce(users @ self.yardstick.T, axis=1)
         for found, total in zip(self._search(requests, list(users), depth), totals, strict=True):
             yield Proposal(
                 found.rows, _odds(found.scores, total), functools.partial(_scored, found, total)

@@ -12,6 +12,8 @@ from tests import fixtures, helpers
 from tests.uia_jax.data.test_dataset import load as load_uia
 from tests.unitrec_jax.data.test_readers import described, read
 
+pytestmark = pytest.mark.slow
+
 needs_tfds = pytest.mark.skipif(
     not all(map(importlib.util.find_spec, ["tensorflow_datasets", "array_record"])),
     reason="TensorFlow Datasets reads ArrayRecord only on Linux",

@@ -17,6 +17,8 @@ from uia_jax.data.dataset import Dataset
 from uia_jax.evaluation.queries import Judged
 from unitrec_jax.data.corpus import Corpus
 
+pytestmark = pytest.mark.slow
+
 FIRST = Ranking(np.arange(6), np.array([9.0, 8, 7, 6, 5, 4]))
 
 
@@ -45,7 +47,6 @@ def test_only_a_reranker_that_clearly_helps_gets_a_share(informed, trusted):
     assert (weighing.best_share(queries, [FIRST] * 100, list(second)) > 0) == trusted
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.0, 1.0])
 def test_predict_follows_the_stored_share(first, unitrec_run, monkeypatch, share):
     line = {"task": "search", "request": "tea", "k": 8}
@@ -68,7 +69,6 @@ def test_predict_follows_the_stored_share(first, unitrec_run, monkeypatch, share
     assert (list(scores_by_item(logged)) != list(scores_by_item(plain))) == bool(share)
 
 
-@pytest.mark.slow
 def test_evaluate_measures_the_reranker(first, unitrec_run, monkeypatch):
     monkeypatch.setattr(weighing, "best_share", lambda *_: 0.8)
     sections = evaluate(first, unitrec_run, "--config.evaluation.max_requests=20")["sections"]
@@ -78,7 +78,6 @@ def test_evaluate_measures_the_reranker(first, unitrec_run, monkeypatch):
     assert any(reranked["ndcg@10"] != alone["ndcg@10"] for reranked, alone in pairs)
 
 
-@pytest.mark.slow
 def test_a_reranker_trained_from_the_first_stage_shares_its_split_and_candidates(
     first, shop, bert_folder, tmp_path
 ):

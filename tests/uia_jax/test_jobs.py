@@ -168,6 +168,7 @@ def test_one_task_with_odd_ids_and_markup(uia_flags, tmp_path):
     assert "published" not in page
 
 
+@pytest.mark.slow
 def test_bfloat16_keeps_float32_weights_and_follows_float32(uia_run, uia_flags, tmp_path):
     ok(*uia_flags, f"--workdir={tmp_path}", "--config.precision=bfloat16", "--config.phases=1")
     rounded, exact = np.array(helpers.losses(tmp_path)), np.array(helpers.losses(uia_run)[:6])

@@ -6,6 +6,8 @@ from tests import helpers
 from tests.helpers import ok, predict, read_json
 from uia_jax.config import VARIANTS as UIA_ROWS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def uia(uia_flags, tmp_path_factory):

@@ -6,7 +6,6 @@ BART has to learn from the log what makes two texts alike, which a sentence enco
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.special
 
 from rankcore.errors import UserError
 from rankcore.io import files, records
@@ -65,7 +64,7 @@ def nearness(turns: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     if not len(turns):
         return np.zeros(len(candidates))
     weights = DECAY ** np.arange(len(turns))[::-1]
-    return scipy.special.logsumexp(SHARPNESS * candidates @ turns.T, 1, weights / weights.sum())
+    return np.log(np.exp(SHARPNESS * candidates @ turns.T) @ (weights / weights.sum()))
 
 
 class Similarity:

@@ -50,6 +50,7 @@ def assert_matches_transformers(name, pooling):
         ("roberta-base", "cls"),
     ],
 )
+@pytest.mark.slow
 def test_hub_models_match_transformers_packed_or_alone(name, pooling):
     assert_matches_transformers(name, pooling)
 

@@ -10,6 +10,8 @@ from tests import helpers
 from tests.processes import finish, start
 from tests.rankcore.train.test_faults import at_step
 
+pytestmark = pytest.mark.slow
+
 
 def cluster(process_id, port):
     return f"--coordinator=127.0.0.1:{port}", "--num_processes=2", f"--process_id={process_id}"

@@ -13,6 +13,8 @@ from uia_jax.torch import parity as uia_parity
 from unitrec_jax.model import weights
 from unitrec_jax.torch import parity as unitrec_parity
 
+pytestmark = pytest.mark.slow
+
 TEXTS = list(demo.texts().values())[:20]
 
 

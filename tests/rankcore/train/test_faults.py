@@ -12,6 +12,8 @@ from tests import helpers
 from tests.helpers import ok
 from tests.processes import cold, finish, start
 
+pytestmark = pytest.mark.slow
+
 
 def when_writing(*names, action="os.kill(os.getpid(), 9)"):
     """Code that acts just before a path with one of `names` in it is renamed into place."""
@@ -46,7 +48,7 @@ def test_sigkill_in_every_stage_ends_like_an_unbroken_run_without_pytorch(
         when_writing("checkpoints/phase1/4"),
         when_writing("negatives/phase2/complement"),
         at_step(random.randint(3, 6), "os.kill(os.getpid(), 9)"),
-        when_writing(random.choice(["index/0/vectors", "serving.json"])),
+        when_writing(random.choice(["index/0/signals", "serving.json"])),
         when_writing(random.choice(["rankings/test", "metrics.json", "report.html"])),
     ]
     for moment in moments:

@@ -116,9 +116,9 @@ def test_shares_add_up_and_a_filter_changes_no_score(made):
     whole, rest = predict(made[0], [line, line | {"exclude": [code(43)], "k": 9}])
     for hit in whole["results"]:
         assert sum(hit["shares"].values()) == pytest.approx(hit["score"], abs=1e-4)
-    assert list(scores_by_item(rest).values()) == pytest.approx(
-        [*scores_by_item(whole).values()][1:]
-    )
+    expected = scores_by_item(whole)
+    del expected[code(43)]
+    assert scores_by_item(rest) == pytest.approx(expected)
 
 
 def test_http_answers_equal_predicts(made):

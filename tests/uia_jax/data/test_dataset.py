@@ -76,6 +76,7 @@ def test_the_request_split_is_80_10_10(folder):
     assert [len(np.unique(dataset.pairs(split, SEARCH)[0])) for split in range(3)] == [32, 4, 4]
 
 
+@pytest.mark.slow
 def test_the_paper_config_runs_both_phases(folder, bert_folder, tmp_path):
     small = {
         "data.path": folder,

@@ -16,6 +16,8 @@ from uia_jax.config import UiaConfig
 from uia_jax.model.towers import Towers
 from uia_jax.train import batches
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("pooling", ["cls", "mean"])
 def test_gradient_caching_gives_the_full_batch_gradient_with_dropout(bert_folder, pooling):

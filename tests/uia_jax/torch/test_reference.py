@@ -18,6 +18,8 @@ from uia_jax.model import towers
 from uia_jax.serve.predictor import task_number
 from uia_jax.torch import interchange
 
+pytestmark = pytest.mark.slow
+
 within = functools.partial(pytest.approx, abs=1e-4)
 
 

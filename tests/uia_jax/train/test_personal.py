@@ -11,6 +11,8 @@ from tests import helpers
 from tests.helpers import ok, predict, scores_by_item
 from uia_jax.serve import serving
 
+pytestmark = pytest.mark.slow
+
 COLOURS = ["red", "green", "white", "glass"]
 THINGS = ["kettle", "tent", "mouse", "knife"]
 
