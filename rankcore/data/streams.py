@@ -65,9 +65,12 @@ def _blocks(file: IO[bytes], name: str, encoding: str, remedy: str, whole: bool)
         number = 1
         while block := text.read(BLOCK_CHARACTERS):
             rest = text.readline(MAX_LINE_CHARACTERS) if whole else ""
-            if len(rest) == MAX_LINE_CHARACTERS:
+            begun = len(block) - 1 - max(block.rfind("\n"), block.rfind("\r"))
+            if begun + len(rest) >= MAX_LINE_CHARACTERS:
                 line = number + count_lines(block)
-                raise UserError(f"{name}, line {line}: over {len(rest):,} characters long.")
+                raise UserError(
+                    f"{name}, line {line}: over {MAX_LINE_CHARACTERS:,} characters long."
+                )
             block += rest
             if ("\0" in block or not block.isascii()) and (bad := NOT_TEXT.search(block)):
                 line = number + count_lines(block[: bad.start()])
