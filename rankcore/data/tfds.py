@@ -62,7 +62,7 @@ class Prepared:
                 continue
         raise UserError(
             f"No prepared TFDS data set {name!r} with {config} in {tfds.core.constants.DATA_DIR}. "
-            "Prepare it first (docs/own-data.md), or set TFDS_DATA_DIR."
+            "Prepare it first (docs/data.md), or set TFDS_DATA_DIR."
         )
 
     def has(self, table: str) -> bool:

@@ -64,6 +64,8 @@ def _output(command: Command, folder: bool) -> None:
 def _reranking(command: Command, config: RunConfig) -> tuple[UiaConfig, rerank.Reranker]:
     workdir = Workdir(str(command.reranker))
     second = settings.stored(workdir, {"precision": config.precision})
+    if config.family == "shop":
+        raise UserError("A shop's workdir takes no --reranker: its blend already reads histories.")
     if not isinstance(config, UiaConfig) or not isinstance(second, UnitrecConfig):
         raise UserError("--workdir must hold the UIA model, and --reranker the UniTRec one.")
     return config, rerank.Reranker(workdir, second, command.rerank_depth)

@@ -175,3 +175,27 @@ def test_a_missing_column_names_the_files_columns_and_the_flag(tmp_path):
         "--config=shop", f"--workdir={tmp_path}", f"--config.data.path={tmp_path}/orders.csv"
     )
     assert "'Invoice'" in message and "--config.data.columns.item_id=" in message
+
+
+@pytest.mark.parametrize(
+    ("columns", "count", "evaluated"),
+    [
+        ("query", 400, ["search"]),
+        ("session_id", 400, ["complement"]),
+        ("user_id", 400, ["recommend", "recommend_new"]),
+        ("query session_id user_id timestamp", 12, ["search", "complement"]),
+    ],
+)
+def test_any_log_serves_every_task(bert_folder, tmp_path, columns, count, evaluated):
+    theirs = COLUMNS | {"query": "Name"}
+    log = [
+        {name: line[theirs[name]] for name in ("item_id", "text", *columns.split())}
+        for line in orders(count)
+    ]
+    settings = {"model.backbone": bert_folder, "train.max_steps": 0}
+    shop = rankjax.train("shop", tmp_path, events=log, overrides=settings)
+    assert list(helpers.read_json(tmp_path / "metrics.json")["test"]) == evaluated
+    item, text = log[0]["item_id"], log[0]["text"]
+    assert shop.search([text], 1)[0][0]["item_id"] == item
+    answers = shop.similar([item], 3) + shop.complement([item], 3) + shop.recommend([None], 3)
+    assert [len(hits) for hits in answers + shop.recommend(history=[item], k=3)] == [3] * 4
