@@ -151,5 +151,6 @@ def evaluate(config: UiaConfig, workdir: Workdir) -> results.Results:
         retriever, dataset = _on_own_data(config, retriever)
     else:
         dataset = records.load(workdir / preparation.STAGE, Dataset)
-    paper_data = datasets.READERS[config.data.format].paper_data
+    is_published = config.data.locale.lower() == "us"  # The papers use no other locale.
+    paper_data = datasets.READERS[config.data.format].paper_data if is_published else None
     return protocol.evaluate(retriever, dataset, Judging.of(config), workdir, paper_data)
