@@ -11,7 +11,8 @@ from rankcore.signals.base import Signal
 from rankcore.signals.requests import Request
 
 DEPTH = 200  # Candidates that each signal proposes.
-STEPS = (0.125, 0.25, 0.5, 1, 2, 4)  # Weights to try, in units of the spread of the main scores.
+# Weights to try, in units of the spread of the main scores. At the last, those only break ties.
+STEPS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16)
 
 
 class Ranking(NamedTuple):
