@@ -8,7 +8,6 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
-import scipy.special
 
 from rankcore.data.ragged import Ragged
 from rankcore.data.schema import SIMILAR, TASKS
@@ -122,9 +121,8 @@ class Neighbours(_Votes):
         found = self.indexes[task].propose(
             [Request(SIMILAR, "", vector=v) for v in white], NEIGHBOURS
         )
-        return [
-            (each.rows, scipy.special.softmax(COSINE_SHARPNESS * each.scores)) for each in found
-        ]
+        weights = ((each.rows, np.exp(COSINE_SHARPNESS * each.scores)) for each in found)
+        return [(rows, each / each.sum()) for rows, each in weights]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,6 +28,7 @@ from uia_jax.train.settings import Fitting
 from uia_jax.train.workshop import Workshop
 
 GROUPS = optimizer.Groups(fresh="^heads/", undecayed="whitening")
+CPU_CHUNK_TOKENS = 4096  # A batch of titles fits; one of abstracts would take many gigabytes.
 
 
 class Piece(NamedTuple):
@@ -140,7 +141,8 @@ def with_towers(
     samples = [streams(draws(step), step) for step in range(packing.SAMPLE_BATCHES)]
     longest = tokens[int(tokens.lengths.argmax())]
     width = max(len(frame(longest, task, limit).tokens) for task in (NO_LABEL, 0))
-    packer = packing.Packer.fit(samples, width, tuning.train.chunk_tokens)
+    chunk_tokens = tuning.train.chunk_tokens or (CPU_CHUNK_TOKENS if devices.on_cpu() else None)
+    packer = packing.Packer.fit(samples, width, chunk_tokens)
 
     def batch(step: int) -> list[Piece]:
         draw = draws(step)

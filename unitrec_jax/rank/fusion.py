@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from unitrec_jax.model.queries import Scores
 
 Weights = Mapping[str, float]  # By the scores' names.
 
 LEAST_WEIGHT = 1e-3  # So that a score that has not earned a say still breaks ties.
+
+
+def _log_softmax(scores: np.ndarray) -> np.ndarray:
+    return scores - np.logaddexp.reduce(scores)
 
 
 def _ranks(scores: np.ndarray) -> np.ndarray:
@@ -36,7 +39,7 @@ def fuse(scores: Scores, method: str, weights: Mapping[str, float] = {}) -> np.n
         discriminative, perplexity = map(_ranks, named.values())
         # The fraction is under half a rank, so perplexity only breaks ties.
         return -(discriminative + perplexity + perplexity / (2 * len(perplexity) + 2))
-    discriminative, perplexity = map(scipy.special.log_softmax, named.values())
+    discriminative, perplexity = map(_log_softmax, named.values())
     if method == "harmonic":
         return 2 * np.exp(discriminative + perplexity - np.logaddexp(discriminative, perplexity))
     return discriminative + perplexity
@@ -57,7 +60,7 @@ def fit(queries: Sequence[Mapping[str, np.ndarray]], clicks: Sequence[np.ndarray
     def loss(weights: np.ndarray) -> tuple[Any, np.ndarray]:
         value, gradient = weights @ weights / 2, weights.copy()
         for each, clicked in zip(columns, clicks, strict=True):
-            logs = scipy.special.log_softmax(each @ weights)
+            logs = _log_softmax(each @ weights)
             value -= logs[clicked].mean()
             gradient += np.exp(logs) @ each - each[clicked].mean(axis=0)
         return value, gradient
