@@ -26,7 +26,12 @@ LINES = {
 SETTINGS = {
     "shop": {"heads.width": 8, "next_item.width": 8, "refit": "always"},
     "uia": {"personalization.enabled": True, "personalization.id_width": 4, "heads.width": 8},
-    "unitrec": {"model.history_tokens": 128, "model.local_layers": 1, "data.candidates": 6},
+    "unitrec": {
+        "model.embedding_backbone": "bert",
+        "model.history_tokens": 128,
+        "model.local_layers": 1,
+        "data.candidates": 6,
+    },
 }
 
 
