@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,6 +88,8 @@ def _print_unraisable(unraisable: Any) -> None:
 
 def main() -> int:
     sys.unraisablehook = _print_unraisable
+    # The reads and writes that had not begun complain later, whenever they are collected.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     allocator.keep_freed_memory()
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
