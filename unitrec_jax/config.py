@@ -145,6 +145,11 @@ def recommended() -> UnitrecConfig:
     )
 
 
+def _row(label: str, changes: Mapping[str, object] = {}) -> Variant:
+    """BART alone: the similarity score would hide what a row changes."""
+    return Variant(label, {"model.similarity": False, **changes})
+
+
 def _baseline(
     label: str, architecture: Architecture, changes: Mapping[str, object] = {}
 ) -> Variant:
@@ -159,12 +164,12 @@ def _next_item() -> Variant:
 
 
 VARIANTS = {
-    "full": Variant("UniTRec", {}),
-    "no_bart_init": Variant("No BART initialisation", {"model.pretrained": False}),
-    "no_local": Variant("No local attention", {"model.local_layers": 0}),
-    "no_global": Variant("No global attention", {"model.local_layers": None}),
-    "discriminative_only": Variant("Discriminative score only", {"model.perplexity": False}),
-    "perplexity_only": Variant("Perplexity score only", {"model.discriminative": False}),
+    "full": _row("UniTRec"),
+    "no_bart_init": _row("No BART initialisation", {"model.pretrained": False}),
+    "no_local": _row("No local attention", {"model.local_layers": 0}),
+    "no_global": _row("No global attention", {"model.local_layers": None}),
+    "discriminative_only": _row("Discriminative score only", {"model.perplexity": False}),
+    "perplexity_only": _row("Perplexity score only", {"model.discriminative": False}),
     "gru4rec": _baseline("GRU4Rec", "gru4rec"),
     "sasrec": _baseline("SASRec", "sasrec"),
     "bert4rec": _baseline("BERT4Rec", "bert4rec"),

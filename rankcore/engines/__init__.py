@@ -31,11 +31,11 @@ ENGINES: dict[str, Callable[[encoders.Spec, Params, int | None], Engine]] = {
 }
 
 
-def resolve(name: str, spec: encoders.Spec) -> str:
-    """`auto` is ONNX Runtime for float32 on one host's CPU, and otherwise JAX."""
+def resolve(name: str, dtype: str, stored: str | None = None) -> str:
+    """`auto` is JAX, except for float32 on one host's CPU: there what was `stored`, or ONNX."""
     if name == "auto":
-        suits = devices.on_cpu() and not hosts.many() and spec.layer.dtype == "float32"
-        return "onnx" if suits else "jax"
+        suits = devices.on_cpu() and not hosts.many() and dtype == "float32"
+        return (stored or "onnx") if suits else "jax"
     if name not in ENGINES:
         raise unknown("engine", name, ENGINES)
     return name
@@ -44,7 +44,7 @@ def resolve(name: str, spec: encoders.Spec) -> str:
 def start(
     name: str, spec: encoders.Spec, params: Params, chunk_tokens: int | None = None
 ) -> Engine:
-    return ENGINES[resolve(name, spec)](spec, params, chunk_tokens)
+    return ENGINES[resolve(name, spec.layer.dtype)](spec, params, chunk_tokens)
 
 
 def sample(items: range) -> list[int]:

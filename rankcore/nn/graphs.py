@@ -13,6 +13,7 @@ from rankcore.nn.layers import LayerSpec
 from rankcore.runtime.devices import Params
 
 Value: TypeAlias = str
+Memory: TypeAlias = tuple[Value, Value]  # K keys [B, H, F, K], and their values [B, H, K, F].
 Weights: TypeAlias = Literal["float32", "int8", "uint8"]  # The last two give equal results.
 
 TOKENS, TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
@@ -162,19 +163,51 @@ class TextGraph(Graph):
         """[L, L]: the key's position less the query's."""
         return self("Sub", self.positions_L, self("Unsqueeze", self.positions_L, [1]))
 
-    def attend(
-        self, layer: LayerSpec, queries: Value, keys: Value, values: Value, bias: Value | None
-    ) -> Value:
-        """All are states, the queries already scaled. `bias` broadcasts to [B, H, L, L]."""
+    def _heads(self, layer: LayerSpec, x_TxD: Value, *order: int) -> Value:
+        return self("Transpose", self.by_text(x_TxD, layer.heads, -1), perm=order)
 
-        def heads(x: Value, *order: int) -> Value:
-            return self("Transpose", self.by_text(x, layer.heads, -1), perm=order)
+    def remember(self, layer: LayerSpec, keys: Value, values: Value) -> Memory:
+        return self._heads(layer, keys, 0, 2, 3, 1), self._heads(layer, values, 0, 2, 1, 3)
 
-        logits = self("MatMul", heads(queries, 0, 2, 1, 3), heads(keys, 0, 2, 3, 1))
+    def attend(self, layer: LayerSpec, queries: Value, memory: Memory, bias: Value | None) -> Value:
+        """From states, already scaled, to states. `bias` broadcasts to [B, H, L, K]."""
+        logits = self("MatMul", self._heads(layer, queries, 0, 2, 1, 3), memory[0])
         for term in filter(None, (bias, self._padding_Bx1x1xL)):
             logits = self("Add", logits, term)
-        mixed = self("MatMul", self("Softmax", logits), heads(values, 0, 2, 1, 3))
+        mixed = self("MatMul", self("Softmax", logits), memory[1])
         return self("Reshape", self("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, layer.width])
+
+
+def remember(graph: TextGraph, spec: LayerSpec, params: Params, x: Value) -> Memory:
+    """Weights sum to one, so the keys' bias changes nothing, and `attention` adds the values'."""
+    keys, values = (graph.product(x, params[name]["kernel"]) for name in ("key", "value"))
+    return graph.remember(spec, keys, values)
+
+
+def attention(
+    graph: TextGraph,
+    spec: LayerSpec,
+    params: Params,
+    x: Value,
+    memory: Memory,
+    bias: Value | None,
+    firsts_only: bool = False,
+) -> Value:
+    """`layers.Attention` without dropout."""
+    out, scale = params["out"], spec.head_width**-0.5
+    queries = graph.linear(x, {name: p * scale for name, p in params["query"].items()})
+    mixed = graph.attend(spec, queries, memory, bias)
+    if firsts_only:
+        x, mixed = graph.firsts(x), graph.firsts(mixed)
+    offset = out["bias"] + params["value"]["bias"] @ out["kernel"]
+    update = graph.linear(mixed, out | {"bias": offset})
+    return graph.norm(graph("Add", update, x), params["norm"], spec.epsilon)
+
+
+def feed_forward(graph: Graph, spec: LayerSpec, params: Params, x: Value) -> Value:
+    hidden = graph.activate(graph.linear(x, params["up"]), spec.activation)
+    update = graph.linear(hidden, params["down"])
+    return graph.norm(graph("Add", update, x), params["norm"], spec.epsilon)
 
 
 def encoder_layer(
@@ -185,21 +218,6 @@ def encoder_layer(
     bias: Value | None,
     firsts_only: bool,
 ) -> Value:
-    """`layers.EncoderLayer` without dropout."""
-    attention, network = params["attention"], params["feed_forward"]
-    value, out, scale = attention["value"], attention["out"], spec.head_width**-0.5
-    # Weights sum to one, so the keys' bias changes nothing and the values' can be added later.
-    mixed = graph.attend(
-        spec,
-        graph.linear(x, {name: p * scale for name, p in attention["query"].items()}),
-        graph.product(x, attention["key"]["kernel"]),
-        graph.product(x, value["kernel"]),
-        bias,
-    )
-    if firsts_only:
-        x, mixed = graph.firsts(x), graph.firsts(mixed)
-    update = graph.linear(mixed, out | {"bias": out["bias"] + value["bias"] @ out["kernel"]})
-    x = graph.norm(graph("Add", update, x), attention["norm"], spec.epsilon)
-    hidden = graph.activate(graph.linear(x, network["up"]), spec.activation)
-    update = graph.linear(hidden, network["down"])
-    return graph.norm(graph("Add", update, x), network["norm"], spec.epsilon)
+    memory = remember(graph, spec, params["attention"], x)
+    x = attention(graph, spec, params["attention"], x, memory, bias, firsts_only)
+    return feed_forward(graph, spec, params["feed_forward"], x)

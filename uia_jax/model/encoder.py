@@ -23,7 +23,7 @@ class Encoder:
         self.model, self.backbone, self.params = model, backbone, params
         self.towers = Towers.of(model, backbone, execution.precision)
         self._execution = execution
-        self._use(engines.resolve(execution.engine, self.towers.spec))
+        self._use(engines.resolve(execution.engine, self.towers.spec.layer.dtype))
         self._frame = Framer(backbone.tokenizer, model.task_label)
         # As many texts as a chunk has tokens, twice: enough that the last, partial chunk is cheap.
         self.block = 2 * devices.inference_tokens(execution.chunk_tokens) * devices.count()

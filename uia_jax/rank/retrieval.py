@@ -7,10 +7,11 @@ from typing import ClassVar, Self, cast
 
 import numpy as np
 
+from rankcore import engines
 from rankcore.config import Execution
 from rankcore.config.lexical import Keywords
 from rankcore.data.schema import SEARCH, Items
-from rankcore.runtime import devices, hosts, progress
+from rankcore.runtime import devices, progress
 from rankcore.signals import Signal, blend, patches
 from rankcore.signals.blend import Blend, Candidates, Ranking, Weights
 from rankcore.signals.bm25 import Bm25
@@ -131,9 +132,10 @@ class Retriever:
 
 def as_indexed(execution: Execution, engine: str | None) -> Execution:
     """`auto` follows the engine that built the index, on a machine that suits it."""
-    suits = devices.on_cpu() and not hosts.many() and execution.precision != "bfloat16"
-    follows = execution.engine == "auto" and engine and suits
-    return dataclasses.replace(execution, engine=str(engine)) if follows else execution
+    if execution.engine != "auto" or not engine:
+        return execution
+    dtype = devices.compute_dtype(execution.precision)
+    return dataclasses.replace(execution, engine=engines.resolve("auto", dtype, engine))
 
 
 def catalogue_of(items: Items, encoder: Encoder, keywords: Keywords | None = None) -> Catalogue:

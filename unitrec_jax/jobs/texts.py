@@ -17,19 +17,23 @@ from unitrec_jax.evaluation import judging
 from unitrec_jax.jobs import stages
 from unitrec_jax.model.baselines.bi_encoder import BiEncoder
 from unitrec_jax.model.queries import Query, Scores
+from unitrec_jax.model.recommender import Recommender
 from unitrec_jax.rank import fusion, similarity
 from unitrec_jax.rank.texts import Asked, Heads
 from unitrec_jax.train.sampling import Examples
 
 TOKENS_PER_QUERY = 32  # Sizes a block of queries: 32 on a CPU, about a thousand on an accelerator.
+SAMPLE_QUERIES, SAMPLE_CANDIDATES = 6, 20
 WHOLE = "whole"  # The name of the trained weights together with the frozen ones.
 
 Scoring = Callable[[Impressions, Sequence[int], Sequence[np.ndarray]], list[Scores]]
 
 
 class _Run:
-    def __init__(self, config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> None:
-        self.config, self.corpus, self.heads = config, corpus, Heads(config, workdir)
+    def __init__(
+        self, config: UnitrecConfig, workdir: Workdir, corpus: Corpus, engine: str | None = None
+    ) -> None:
+        self.config, self.corpus, self.heads = config, corpus, Heads(config, workdir, engine)
         self.model, self.valid = self.heads.model, judging.Judge(config, corpus, "valid")
         tokens = devices.inference_tokens(config.chunk_tokens) * devices.count()
         self._block = max(1, tokens // TOKENS_PER_QUERY)
@@ -52,6 +56,17 @@ class _Run:
         pasts = [read(tuple(split.histories[row].tolist())) for row in rows]
         offers = [read(tuple(pool.tolist())) for pool in pools]
         return [Asked(Query(a[0], b[0]), a[1], b[1]) for a, b in zip(pasts, offers, strict=True)]
+
+    def choose_engine(self, params: Params) -> str | None:
+        """On the first queries of `valid`. What was scored on another engine is forgotten."""
+        if not isinstance(self.model, Recommender):
+            return None
+        rows, before = self.valid.rows[:SAMPLE_QUERIES], self.model.engine
+        pools = [self.valid.candidates(row)[:SAMPLE_CANDIDATES] for row in rows]
+        sample = [each.query for each in self._asked(self.valid.split, rows, pools)]
+        if self.model.choose_engine(params, sample) != before:
+            self._kept.clear()
+        return self.model.engine
 
     def scoring(self, params: Params) -> Scoring:
         """Scores that are weighed are kept, since fitting and reporting read them again."""
@@ -111,6 +126,7 @@ class _Run:
         examples = Examples(self.corpus, self.config)
         recipe = self.model.recipe([examples(step) for step in range(packing.SAMPLE_BATCHES)])
         frozen = devices.replicate({name: initial[name] for name in self.model.frozen})
+        self.choose_engine(initial)
 
         def validate(params: Params) -> float:
             scoring = self.scoring(frozen | params)
@@ -140,10 +156,13 @@ def train(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Sc
         name, params = WHOLE, initial() | params
         workdir.save_weights(name, params)
     params = devices.replicate(params)
-    stages.serve(workdir, name, described, **run.weigh(params))
+    engine = run.choose_engine(params)
+    stages.serve(workdir, name, described, engine=engine, **run.weigh(params))
     return run.reported(params, workdir.serving)
 
 
 def scorer(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Scorer:
     params = devices.replicate(workdir.load_weights(workdir.serving["weights"]))
-    return _Run(config, workdir, corpus).reported(params, workdir.serving)
+    return _Run(config, workdir, corpus, workdir.serving.get("engine")).reported(
+        params, workdir.serving
+    )

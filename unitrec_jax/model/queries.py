@@ -30,6 +30,12 @@ class Scores(NamedTuple):
     perplexity: np.ndarray | None
     similarity: np.ndarray | None = None
 
+    @classmethod
+    def empty(cls, count: int, discriminative: bool, perplexity: bool) -> "Scores":
+        return cls(
+            *(np.empty(count, np.float32) if on else None for on in (discriminative, perplexity))
+        )
+
 
 class Recipe(NamedTuple):
     pack: Callable[[Sequence[Query], int], Sequence[Any]]  # A batch and its step, to pieces.

@@ -1,32 +1,42 @@
 """UniTRec as a `Model`, and the choice between it and a baseline."""
 
 import functools
+import itertools
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from rankcore import engines
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import backbone as backbones
 from rankcore.text.backbone import Backbone
 from rankcore.train import optimizer
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.model import bart, pieces, scoring, weights
+from unitrec_jax.model import bart, graphs, pieces, scoring, weights
 from unitrec_jax.model.baselines import BASELINES
 from unitrec_jax.model.framing import Framer
 from unitrec_jax.model.queries import Model, Query, Recipe, Scores
 
 LAYOUT_SAMPLES = 8
+ONNX_ENGINES = {"onnx": False, "onnx_int8": True}
+INT8_FROM_WIDTH = 256  # A narrower model has little to gain.
+MIN_AGREEMENT = 0.95
 GROUPS = optimizer.Groups(fresh="score_head|temperature")
 
 
 class Recommender:
-    def __init__(self, config: UnitrecConfig, backbone: Backbone) -> None:
+    def __init__(
+        self, config: UnitrecConfig, backbone: Backbone, engine: str | None = None
+    ) -> None:
+        """`engine` is what `auto` chose for a workdir's weights."""
         self.config = config
         dtype = devices.compute_dtype(config.precision)
         self.spec = bart.BartSpec.from_config(backbone.config, config.model, dtype)
         start = backbone.config["decoder_start_token_id"]
         self.frame = Framer(config, backbone.tokenizer, start, self.spec.positions)
+        self.engine = engines.resolve(config.engine, dtype, engine)
+        self._started: tuple[Params, str, graphs.Scorer] | None = None
         self.frozen: Collection[str] = ()
         if config.model.frozen_layers is not None and config.model.pretrained:
             self.frozen = weights.lower_parts(self.spec, config.model.frozen_layers)
@@ -52,17 +62,41 @@ class Recommender:
         flops = np.mean([sum(self.spec.flops(*e.size.tolist()) for e in batch) for batch in framed])
         return Recipe(lambda queries, _: layout(self.examples(queries)), loss, float(flops), GROUPS)
 
+    def _scorer(self, params: Params) -> graphs.Scorer:
+        """Writing the graphs takes seconds, so the last are kept."""
+        if not self._started or self._started[0] is not params or self._started[1] != self.engine:
+            self._started = None
+            scorer = graphs.Scorer(self.spec, params, ONNX_ENGINES[self.engine])
+            self._started = params, self.engine, scorer
+        return self._started[2]
+
     def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]:
         examples = self.examples(queries)
+        if self.engine in ONNX_ENGINES:
+            return list(itertools.starmap(self._scorer(params), examples))
         histories = [e.history for e in examples]
         candidates = [e.candidates for e in examples]
         return scoring.score(self.spec, params, histories, candidates, self.config.chunk_tokens)
 
+    def choose_engine(self, params: Params, sample: Sequence[Query]) -> str:
+        """`auto` takes int8 if it orders the sample's candidates as float32 does."""
+        pays = sample and self.spec.encoder.width >= INT8_FROM_WIDTH
+        if self.config.engine == "auto" and self.engine in ONNX_ENGINES and pays:
+            self.engine = "onnx"
+            exact = self.score(params, sample)
+            self.engine = "onnx_int8"
+            if graphs.agreement(exact, self.score(params, sample)) < MIN_AGREEMENT:
+                self.engine = "onnx"
+        return self.engine
+
     def warm(self, params: Params) -> None:
-        limits = self.frame.history_limit, self.frame.candidate_limit
-        scoring.warm(self.spec, params, *limits, self.config.chunk_tokens)
+        if self.engine in ONNX_ENGINES:
+            self._scorer(params)
+        else:
+            limits = self.frame.history_limit, self.frame.candidate_limit
+            scoring.warm(self.spec, params, *limits, self.config.chunk_tokens)
 
 
-def build(config: UnitrecConfig, backbone: Backbone) -> Model:
+def build(config: UnitrecConfig, backbone: Backbone, engine: str | None = None) -> Model:
     baseline = BASELINES.get(config.model.architecture)
-    return baseline(config, backbone) if baseline else Recommender(config, backbone)
+    return baseline(config, backbone) if baseline else Recommender(config, backbone, engine)

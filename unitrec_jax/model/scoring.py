@@ -135,20 +135,14 @@ def score(
     candidates: Sequence[Sequence[Candidate]],
     chunk_tokens: int | None = None,
 ) -> list[Scores]:
-    heads = spec.discriminative, spec.perplexity
-    scores: list[Any] = [
-        Scores(*(np.empty(len(c), np.float32) if on else None for on in heads)) for c in candidates
-    ]
+    scores = [Scores.empty(len(each), spec.discriminative, spec.perplexity) for each in candidates]
 
     def collect(result: Any, chunk: Sequence[tries.Trie]) -> None:
-        head, logs = jax.device_get(result)
+        head, logs = (None if each is None else np.asarray(each) for each in result)
         for row, trie in enumerate(chunk):
-            for (_, candidate, (query, at)), path in trie.paths:
-                if spec.discriminative:
-                    scores[query].discriminative[at] = head[row, path[-1]]
-                if spec.perplexity:
-                    counted = logs[row, path[candidate.counted + 1]]
-                    scores[query].perplexity[at] = counted.sum() / max(len(counted), 1)
+            trie.read(
+                None if head is None else head[row], None if logs is None else logs[row], scores
+            )
 
     def chunks(queries: list[int]) -> Iterator[tries.Trie]:
         offers = [

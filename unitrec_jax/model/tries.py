@@ -16,7 +16,7 @@ from unitrec_jax.model.rows import DecoderRows
 class Offer(NamedTuple):
     user: int  # The number of its history in the encoder row.
     candidate: Candidate
-    place: Any  # Where its scores belong.
+    place: tuple[int, int]  # Its query, and its number there.
 
 
 class Edges(NamedTuple):
@@ -50,6 +50,15 @@ class Trie:
         self._path = path
         self.paths.append((offer, np.array(path)))
         return True
+
+    def read(self, head_T: Any, logs_T: Any, scores: Sequence[Any]) -> None:
+        """Fills in its candidates' `Scores`, from each node's score and log-probability."""
+        for (_, candidate, (query, at)), path in self.paths:
+            if head_T is not None:
+                scores[query].discriminative[at] = head_T[path[-1]]
+            if logs_T is not None:
+                counted = logs_T[path[candidate.counted + 1]]
+                scores[query].perplexity[at] = counted.sum() / max(len(counted), 1)
 
 
 def tries(offers: Sequence[Offer], width: int) -> Iterator[Trie]:

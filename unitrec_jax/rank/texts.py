@@ -18,11 +18,9 @@ class Asked(NamedTuple):
 
 
 class Heads:
-    def __init__(self, config: UnitrecConfig, workdir: Workdir) -> None:
-        self.model, held = (
-            recommender.build(config, workdir.backbone),
-            similarity.held(workdir.path),
-        )
+    def __init__(self, config: UnitrecConfig, workdir: Workdir, engine: str | None = None) -> None:
+        self.model = recommender.build(config, workdir.backbone, engine)
+        held = similarity.held(workdir.path)
         self.similarity = similarity.Similarity(config, workdir.path) if held else None
 
     def __call__(self, params: Params, asked: Sequence[Asked]) -> list[Scores]:

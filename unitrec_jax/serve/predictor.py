@@ -30,7 +30,8 @@ class Predictor:
     def __init__(self, config: UnitrecConfig, workdir: Workdir) -> None:
         self.config, self._tokenizer = config, workdir.backbone.tokenizer
         self.params = devices.replicate(workdir.load_weights(workdir.serving["weights"]))
-        self._heads, self._weights = Heads(config, workdir), workdir.serving.get("fusion", {})
+        self._heads = Heads(config, workdir, workdir.serving.get("engine"))
+        self._weights = workdir.serving.get("fusion", {})
         self.model = self._heads.model
 
     def warm(self) -> None:

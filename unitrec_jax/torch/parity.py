@@ -79,7 +79,9 @@ def subject(config: UnitrecConfig, workdir: Workdir | None, texts: Sequence[str]
     backbone = workdir.backbone if workdir else backbones.fetch(config.model.backbone, ("bart",))
 
     def model_at(precision: str) -> Recommender:
-        return Recommender(configs.override(config, {"precision": precision}), backbone)
+        return Recommender(
+            configs.override(config, {"precision": precision, "engine": "jax"}), backbone
+        )
 
     def query(first: int, candidates: int) -> Any:
         window = [texts[n % len(texts)] for n in range(first, first + TURNS + candidates)]

@@ -132,7 +132,8 @@ class ModernBertSpec(base.Spec):
             query, key, value = np.split(own["qkv"]["kernel"], 3, 1)
             queries = rotate(graph.product(y, query * features**-0.5), reach)
             keys = rotate(graph.product(y, key), reach)
-            mixed = graph.attend(layer, queries, keys, graph.product(y, value), geometry(reach)[2])
+            memory = graph.remember(layer, keys, graph.product(y, value))
+            mixed = graph.attend(layer, queries, memory, geometry(reach)[2])
             if self.firsts_only(depth):
                 x, mixed = graph.firsts(x), graph.firsts(mixed)
             x = graph("Add", graph.linear(mixed, own["out"]), x)

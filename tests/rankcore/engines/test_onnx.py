@@ -81,7 +81,7 @@ def test_auto_is_jax_for_bfloat16_many_hosts_and_accelerators(start, monkeypatch
     for module, name, value in [(hosts, "many", True), (devices, "on_cpu", False)]:
         with monkeypatch.context() as patch:
             patch.setattr(module, name, lambda value=value: value)
-            assert engines.resolve("auto", spec) == "jax"
+            assert engines.resolve("auto", spec.layer.dtype) == "jax"
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

@@ -203,7 +203,7 @@ def test_shared_prefixes_are_decoded_once_and_score_as_in_training(bart_folder):
     model, params, query = build(bart_folder, **{"negatives": 4})
     asked = query(TEXTS[:2], ["red tent pole", "blue mug", "red tent", "red tent pole", "red tea"])
     (example,) = model.examples([asked])
-    (trie,) = tries.tries([tries.Offer(0, each, None) for each in example.candidates], 512)
+    (trie,) = tries.tries([tries.Offer(0, each, (0, 0)) for each in example.candidates], 512)
     prefixes = {tuple(c.tokens[: n + 1]) for c in example.candidates for n in range(len(c.tokens))}
     assert len(trie.nodes) == len(prefixes) < example.size[1] - 8
     piece = pieces.piece([[example]], 1, (128, 64, 64), 1)

@@ -1,0 +1,45 @@
+"""8-bit products for a network in which a few features dwarf the rest, as in BART's decoder.
+
+Those features would set the scale and round the others away, so they stay in float32 (Dettmers et
+al. 2022). The network is written twice: once to find them, and once to keep them apart.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from rankcore.nn.graphs import TextGraph, Value, Weights
+
+KEPT = 8  # Of a product: so many by its inputs, and as many by its weights.
+
+
+def _loudest(x_TxD: np.ndarray) -> np.ndarray:
+    sizes = np.abs(x_TxD)
+    return np.argsort(-(sizes / np.maximum(sizes.max(1, keepdims=True), 1e-20)).mean(0))[:KEPT]
+
+
+class Watching(TextGraph):
+    """In float32. `multiplied` lists each product's input."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.multiplied: list[Value] = []
+
+    def product(self, x_TxD: Value, kernel: np.ndarray) -> Value:
+        self.multiplied.append(x_TxD)
+        return super().product(x_TxD, kernel)
+
+
+class Sparing(TextGraph):
+    """`samples` are the values of `Watching.multiplied` on some input."""
+
+    def __init__(self, weights: Weights, samples: Iterable[np.ndarray]) -> None:
+        super().__init__(weights)
+        self._loud = map(_loudest, samples)
+
+    def product(self, x_TxD: Value, kernel: np.ndarray) -> Value:
+        loud = np.union1d(next(self._loud), _loudest(kernel.T))
+        quiet_D = np.ones(len(kernel), np.float32)
+        quiet_D[loud] = 0
+        rounded = super().product(self("Mul", x_TxD, quiet_D), kernel * quiet_D[:, None])
+        return self("Gemm", self("Gather", x_TxD, loud, axis=1), kernel[loud], rounded)

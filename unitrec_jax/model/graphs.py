@@ -1,0 +1,176 @@
+"""UniTRec's scores on a CPU with ONNX Runtime, one history at a time and without padding.
+
+One graph turns a history into each decoder layer's keys and values. Another takes those and a trie
+of candidates. Axes: E history tokens, T nodes of the trie, D width, V vocabulary.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from rankcore.engines import onnx
+from rankcore.nn import graphs, outliers
+from rankcore.nn.graphs import TextGraph, Value
+from rankcore.runtime.devices import Params
+from unitrec_jax.model import tries
+from unitrec_jax.model.bart import POSITION_OFFSET, BartSpec
+from unitrec_jax.model.framing import Candidate, History
+from unitrec_jax.model.queries import Scores
+
+NODES = 256  # Of a trie. More would make their attention to each other costly.
+
+SAMPLES, SAMPLE_TOKENS, END = 12, 12, 2  # BART's end token also starts a candidate.
+
+Arrays = dict[str, np.ndarray]
+Outputs = dict[str, tuple[Value, list[str | int]]]
+
+
+def _memory_shapes(spec: BartSpec) -> dict[str, list[str | int]]:
+    """Each layer's keys, then its values."""
+    heads, features = spec.decoder.heads, spec.decoder.head_width
+    shapes: dict[str, list[str | int]] = {}
+    for depth in range(spec.decoder_depth):
+        shapes[f"keys_{depth}"] = [1, heads, features, "history"]
+        shapes[f"values_{depth}"] = [1, heads, "history", features]
+    return shapes
+
+
+def _embedded(graph: TextGraph, spec: BartSpec, params: Params, side: str, more: Value) -> Value:
+    words = graph.input("words", np.float32, ["length", spec.encoder.width])
+    x = graph("Add", graph("Mul", words, spec.embedding_scale), more)
+    return graph.norm(x, params[f"{side}_norm"], spec.encoder.epsilon)
+
+
+def _lookup(graph: TextGraph, table: Params, rows: Value, offset: int = 0) -> Value:
+    return graph("Gather", table["embedding"][offset:], graph("Reshape", rows, [-1]))
+
+
+def _encoder(graph: TextGraph, spec: BartSpec, params: Params) -> Outputs:
+    """A token's type is its turn."""
+    in_turn = graph.input("local_positions", np.int64, ["length"])
+    positions = graph(
+        "Add",
+        _lookup(graph, params["encoder_positions"], graph.positions_L, POSITION_OFFSET),
+        _lookup(graph, params["local_positions"], in_turn),
+    )
+    x = _embedded(graph, spec, params, "encoder", positions)
+    same_turn_ExE = graph("Equal", graph.types_BxL, graph("Transpose", graph.types_BxL))
+    local = graph.hide(graph("Cast", same_turn_ExE, to=graphs.FLOAT32))
+    for depth in range(spec.encoder_depth):
+        bias = local if depth < spec.local_layers else None
+        x = graphs.encoder_layer(graph, spec.encoder, params[f"encoder_{depth}"], x, bias, False)
+    memories = [
+        half
+        for depth in range(spec.decoder_depth)
+        for half in graphs.remember(
+            graph, spec.decoder, params[f"decoder_{depth}"]["cross_attention"], x
+        )
+    ]
+    shapes = _memory_shapes(spec)
+    return {name: (each, shapes[name]) for name, each in zip(shapes, memories, strict=True)}
+
+
+def _decoder(graph: TextGraph, spec: BartSpec, params: Params) -> Outputs:
+    """A node's type is its depth."""
+    layer = spec.decoder
+    history = [graph.input(name, np.float32, shape) for name, shape in _memory_shapes(spec).items()]
+    own = graph.hide(graph.input("ancestors", np.float32, ["length", "length"]))
+    positions = _lookup(graph, params["decoder_positions"], graph.types_BxL, POSITION_OFFSET)
+    x = _embedded(graph, spec, params, "decoder", positions)
+    for depth, memory in enumerate(zip(history[::2], history[1::2], strict=True)):
+        part = params[f"decoder_{depth}"]
+        nodes = graphs.remember(graph, layer, part["attention"], x)
+        x = graphs.attention(graph, layer, part["attention"], x, nodes, own)
+        x = graphs.attention(graph, layer, part["cross_attention"], x, memory, None)
+        x = graphs.feed_forward(graph, layer, part["feed_forward"], x)
+    outputs: Outputs = {"states": (x, ["length", layer.width])}
+    if spec.perplexity:
+        needed = graph("Gather", x, graph.input("needed", np.int64, ["predicting"]))
+        logits = graph.product(needed, params["words"]["embedding"].T)
+        # LogSoftmax is vectorised, and ReduceLogSumExp is not.
+        firsts = (
+            graph("Gather", each, 0, axis=1) for each in (logits, graph("LogSoftmax", logits))
+        )
+        outputs["totals"] = graph("Sub", *firsts), ["predicting"]
+    return outputs
+
+
+class Scorer:
+    def __init__(self, spec: BartSpec, params: Params, int8: bool = False) -> None:
+        def start(graph: TextGraph, write: Callable[..., Outputs]) -> Any:
+            return onnx.session(graph, write(graph, spec, self._params), onnx.cores())
+
+        self._spec, self._params = spec, jax.tree.map(np.asarray, params)
+        weights: graphs.Weights = onnx.eight_bits() if int8 else "float32"
+        self._encoder = start(TextGraph(weights), _encoder)
+        graph = outliers.Sparing(weights, self._samples()) if int8 else TextGraph()
+        self._decoder = start(graph, _decoder)
+
+    def _samples(self) -> list[np.ndarray]:
+        """What the decoder multiplies for made-up texts. Any texts make the same features loud."""
+        graph = outliers.Watching()
+        _decoder(graph, self._spec, self._params)
+        outputs: Outputs = {f"x{n}": (x, ["", ""]) for n, x in enumerate(graph.multiplied)}
+        length, places = min(SAMPLE_TOKENS, self._spec.positions), np.arange(SAMPLE_TOKENS)
+        texts = np.random.default_rng(0).integers(self._spec.vocabulary, size=(SAMPLES, length))
+        texts[:, 0] = texts[:, -1] = END
+        offers = [tries.Offer(0, Candidate(text, places[: length - 1]), (0, 0)) for text in texts]
+        (trie,) = tries.tries(offers, texts.size)
+        memory = self._remember(History(texts[0], 0 * places[:length], places[:length]))
+        return onnx.session(graph, outputs, onnx.cores()).run(None, memory | self._nodes(trie)[0])
+
+    def _text(self, tokens: np.ndarray, types: np.ndarray) -> Arrays:
+        return {
+            graphs.TOKENS: tokens[None].astype(np.int64),
+            graphs.TYPES: types[None].astype(np.int64),
+            "words": self._params["words"]["embedding"][tokens],  # The graphs need no copy of all.
+        }
+
+    def _remember(self, history: History) -> Arrays:
+        inputs = self._text(history.tokens, history.turns)
+        inputs["local_positions"] = history.local_positions.astype(np.int64)
+        return dict(zip(_memory_shapes(self._spec), self._encoder.run(None, inputs), strict=True))
+
+    def _nodes(self, trie: tries.Trie) -> tuple[Arrays, np.ndarray]:
+        """The decoder's inputs, and each node's parent."""
+        rows, edges = tries.arrays([trie], 1, len(trie.nodes))
+        inputs, places = self._text(rows.tokens[0], rows.positions[0]), np.arange(len(trie.nodes))
+        ancestors = (places <= places[:, None]) & (places[:, None] < rows.ends)
+        inputs["ancestors"] = ancestors.astype(np.float32)
+        if self._spec.perplexity:
+            inputs["needed"] = edges.needed[0, : edges.count].astype(np.int64)
+        return inputs, edges.parents[0]
+
+    def _decode(self, memory: Arrays, trie: tries.Trie) -> tuple[Any, Any]:
+        """Each node's discriminative score and its token's log-probability, or None."""
+        inputs, parents = self._nodes(trie)
+        states, *more = self._decoder.run(None, memory | inputs)
+        head = logs = None
+        if self._spec.discriminative:
+            head = np.einsum("td,d->t", states, self._params["score_head"]["kernel"][:, 0])
+        if self._spec.perplexity:
+            totals = np.zeros(len(states), np.float32)
+            totals[inputs["needed"]] = more[0]
+            logs = np.einsum("td,td->t", states[parents], inputs["words"]) - totals[parents]
+        return head, logs
+
+    def __call__(self, history: History, candidates: Sequence[Candidate]) -> Scores:
+        scores = Scores.empty(len(candidates), self._spec.discriminative, self._spec.perplexity)
+        memory = self._remember(history)
+        offers = [tries.Offer(0, each, (0, at)) for at, each in enumerate(candidates)]
+        for trie in tries.tries(offers, max([NODES, *(len(each.tokens) for each in candidates)])):
+            trie.read(*self._decode(memory, trie), [scores])
+        return scores
+
+
+def agreement(exact: Sequence[Scores], rounded: Sequence[Scores]) -> float:
+    """The worse head's correlation, about each query's mean."""
+
+    def centred(queries: Sequence[Scores], head: int) -> np.ndarray:
+        scores: list[Any] = [each[head] for each in queries]
+        return np.concatenate([each - each.mean() for each in scores])
+
+    pairs = [(centred(exact, h), centred(rounded, h)) for h in (0, 1) if exact[0][h] is not None]
+    return min(float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-12)) for a, b in pairs)
