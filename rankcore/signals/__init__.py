@@ -4,6 +4,7 @@ from rankcore.signals.base import Signal
 from rankcore.signals.bm25 import Bm25
 from rankcore.signals.cooccurrence import Ease, Follows, Together, VisitEase
 from rankcore.signals.dense import Dense
+from rankcore.signals.forecast import Forecast
 from rankcore.signals.popularity import Popularity, Recent, Trend
 from rankcore.signals.repeats import Repeats, Staples
 from rankcore.signals.votes import Chosen, Namesakes, Neighbours
@@ -18,6 +19,7 @@ SIGNALS: dict[str, type[Signal]] = {
     Follows.name: Follows,
     Ease.name: Ease,
     VisitEase.name: VisitEase,
+    Forecast.name: Forecast,
     Repeats.name: Repeats,
     Staples.name: Staples,
     Chosen.name: Chosen,

@@ -13,7 +13,7 @@ from rankcore.signals.base import Change, Evidence, Proposal
 from rankcore.signals.links import NO_KEYS, Keys, Links, strongest
 from rankcore.signals.requests import RECOMMEND, Request
 
-HALF_LIFE = 0.35  # As a share of the visits.
+HALF_LIFE, TOGETHER_HALF_LIFE = 0.35, 0.5  # As shares of the visits.
 SHRINKAGE = 2.0  # Visits without a partner that every item is given, so one visit proves little.
 HISTORY_ITEMS = 100
 # Pairs grow with the square of a group's size, and a huge group says little about any of them.
@@ -34,12 +34,10 @@ def _scaled(weights: np.ndarray, matrix: scipy.sparse.csr_array) -> scipy.sparse
 
 
 def _chances(
-    visits: visiting.Visits, asked: scipy.sparse.csr_array, then: scipy.sparse.csr_array
+    weights: np.ndarray, asked: scipy.sparse.csr_array, then: scipy.sparse.csr_array
 ) -> Links:
-    """Of an item of `then`, given that an item picked from the same row of `asked` is this one."""
-    weights = visiting.recency(visits.times, HALF_LIFE) / np.maximum(np.diff(asked.indptr), 1)
-    weights *= np.diff(then.indptr) > 0
-    given = _scaled(weights, asked).T.tocsr()
+    """Of an item in a row of `then`, given this one in the same row of `asked`."""
+    given = _scaled(weights * (np.diff(then.indptr) > 0), asked).T.tocsr()
     prior = SHRINKAGE * (given.data.mean() if given.nnz else 1)
     return Links.between_items(_scaled(1 / (given.sum(1) + prior), given), then)
 
@@ -75,10 +73,7 @@ class Together(_ItemLinks):
     def fit(cls, evidence: Evidence) -> Self:
         visits = evidence.visits
         groups = _capped(_scaled(visits.sizes > 1, visits.items), MAX_GROUP)
-        # A partner that is one of few fills more of the right answer than one of ten.
-        return cls(
-            _chances(visits, groups, _scaled(np.clip(visits.sizes - 1, 1, 10) ** -0.5, groups))
-        )
+        return cls(_chances(visits.weights(TOGETHER_HALF_LIFE), groups, groups))
 
 
 class Follows(_ItemLinks):
@@ -96,7 +91,8 @@ class Follows(_ItemLinks):
         for lag in range(1, min(cls.LAGS + 1, len(visits))):
             same = (visits.users[lag:] == visits.users[:-lag]) * np.float32(0.5**lag)
             ahead += scipy.sparse.diags_array(same, offsets=lag, shape=ahead.shape)
-        return cls(_chances(visits, groups, ahead @ groups))
+        weights = visiting.recency(visits.times, HALF_LIFE) / np.maximum(np.diff(groups.indptr), 1)
+        return cls(_chances(weights, groups, ahead @ groups))
 
 
 def _regressed(groups: scipy.sparse.csr_array, ridge: float) -> Links:

@@ -71,7 +71,7 @@ class Recent(Popularity):
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        counts = _lately(evidence, NOW)
+        counts = evidence.visits.weights(NOW) @ evidence.visits.items
         return cls.of_counts(counts / max(counts.mean(), 1e-9))
 
 

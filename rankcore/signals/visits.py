@@ -11,6 +11,8 @@ from rankcore.data.schema import Events
 from rankcore.data.splits import pair_codes
 from rankcore.signals.requests import History, timed
 
+LARGE = 15  # A visit of so many items counts half.
+
 
 def recency(times: np.ndarray, half_life: float) -> np.ndarray:
     """From 1 for the newest, halving with each such share of the entries that came later."""
@@ -57,6 +59,10 @@ class Visits:
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.items.indptr)
+
+    def weights(self, half_life: float) -> np.ndarray:
+        """Recent visits count more, and a huge one says little about any of its items."""
+        return recency(self.times, half_life) / (1 + self.sizes / LARGE).astype(np.float32)
 
 
 def flags(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> scipy.sparse.csr_array:

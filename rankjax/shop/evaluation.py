@@ -26,6 +26,7 @@ TITLES = {
     "follows": "Next-visit counts",
     "ease": "EASE",
     "visit_ease": "EASE over visits",
+    "forecast": "Next-visit regression",
     "repeats": "Buy it again",
     "chosen": "Chosen for this request",
     "neighbours": "Chosen for neighbours by vector",

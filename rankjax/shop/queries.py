@@ -10,6 +10,7 @@ from uia_jax.evaluation import queries
 from uia_jax.evaluation.queries import Judged, Judging
 
 NEW = "recommend_new"  # Without repeats, in a shop that has them.
+DRAWS_PER_ORDER = 3
 HISTORY = 2000  # The latest lines that signals read. Without repeats, all of them are left out.
 
 
@@ -33,10 +34,15 @@ def _some(rng: np.random.Generator, rows: np.ndarray, limit: int | None) -> list
 def _together(
     dataset: Dataset, histories: Histories | None, split: int, limit: int | None, seed: int
 ) -> Judged:
-    """One item of each order, for its others. With `histories`, some bring a user or a basket."""
+    """One item of each order, for its others.
+
+    With `histories` the queries are to learn from: an order gives several if there is room, and
+    some bring a user or a basket.
+    """
     orders, rng = datasets.orders_in(dataset, split), np.random.default_rng([seed, split])
     judged = Judged(split, COMPLEMENT, [], [], [], [], "complement")
-    for order in _some(rng, np.flatnonzero(orders.sizes > 1), limit):
+    usable = np.flatnonzero(orders.sizes > 1).repeat(DRAWS_PER_ORDER if histories else 1)
+    for order in _some(rng, usable, limit):
         items = rng.permutation(
             orders.items.indices[slice(*orders.items.indptr[order : order + 2])]
         )
