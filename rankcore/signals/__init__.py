@@ -1,7 +1,7 @@
 """Ways to propose and score items, by the name that blends and stored catalogues give them."""
 
 from rankcore.signals.base import Signal
-from rankcore.signals.bm25 import Bm25
+from rankcore.signals.bm25 import Bm25, Phrases
 from rankcore.signals.cooccurrence import Ease, Follows, Together, VisitEase
 from rankcore.signals.dense import Dense
 from rankcore.signals.forecast import Forecast
@@ -12,6 +12,7 @@ from rankcore.signals.votes import Chosen, Namesakes, Neighbours
 SIGNALS: dict[str, type[Signal]] = {
     Dense.name: Dense,
     Bm25.name: Bm25,
+    Phrases.name: Phrases,
     Popularity.name: Popularity,
     Recent.name: Recent,
     Trend.name: Trend,

@@ -21,6 +21,7 @@ TITLES = {
     "heads": "UIA's heads",
     "towers": "Untuned text vectors",
     "bm25": "BM25",
+    "phrases": "BM25 of word pairs",
     "next_item": "Next-item model",
     "together": "Co-purchase counts",
     "follows": "Next-visit counts",

@@ -1,5 +1,6 @@
 """Keyword search."""
 
+from rankcore.signals.bm25.phrases import Phrases
 from rankcore.signals.bm25.signal import Bm25
 
-__all__ = ["Bm25"]
+__all__ = ["Bm25", "Phrases"]

@@ -34,6 +34,8 @@ class Bm25:
     postings: Ragged = dataclasses.field(default_factory=lambda: Ragged.of([]))
     weights: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.float32))
 
+    _segment = staticmethod(Segment.of)
+
     @classmethod
     def build(
         cls,
@@ -43,7 +45,7 @@ class Bm25:
     ) -> Self:
         settings = dataclasses.replace(settings or Keywords())
         names = None if ids is None else tables.strings(ids)
-        segment = Segment.of(np.arange(len(texts)), tables.strings(texts), names, settings)
+        segment = cls._segment(np.arange(len(texts)), tables.strings(texts), names, settings)
         return cls(len(texts), settings, {"0": segment})
 
     @classmethod
@@ -56,7 +58,7 @@ class Bm25:
         rows, order = np.unique(change.rows, return_index=True)
         texts = tables.strings(change.items.texts.take(change.rows).to_pylist()).take(order)
         ids = tables.strings(change.items.ids.take(change.rows).to_pylist()).take(order)
-        segments = extended(self._scorer.segments, Segment.of(rows, texts, ids, self.settings))
+        segments = extended(self._scorer.segments, self._segment(rows, texts, ids, self.settings))
         numbered = {str(number): segment for number, segment in enumerate(segments)}
         return type(self)(len(change.items.ids), self.settings, numbered)
 

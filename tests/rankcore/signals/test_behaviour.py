@@ -1,13 +1,16 @@
 """The signals that count events, against their definitions, and the learnt blend."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.sparse
 
+from rankcore.config.lexical import Keywords
 from rankcore.data import tables
 from rankcore.data.schema import COMPLEMENT, SEARCH, Events, Items
 from rankcore.signals import SIGNALS, blend, curves, links
-from rankcore.signals.base import Evidence
+from rankcore.signals.base import Change, Evidence
 from rankcore.signals.blend import Candidates, Weights
 from rankcore.signals.requests import RECOMMEND, History, Request
 
@@ -41,16 +44,38 @@ def after(*visits):
 
 
 def test_a_small_order_says_more_than_a_large_one_and_a_recent_than_an_old():
-    old, small, large = (
-        [(0, 0, 0), (0, 0, 1)],
-        [(1, 9, 0), (1, 9, 2)],
-        [(2, 9, n) for n in (0, 3, 4, 5)],
-    )
+    old, small = [(0, 0, 0), (0, 0, 1)], [(1, 9, 0), (1, 9, 2)]
+    large = [(2, 9, n) for n in (0, 3, 4, 5)]
     found = scores("together", evidence(old + small + large), Request(COMPLEMENT, "", (0,)))
-    assert (
-        found[2] == pytest.approx(2 * 3**0.5 * found[3])
-        and found[2] > found[1] > 0 == found[0] == found[SIZE]
+    assert found[2] == pytest.approx((15 + 4) / (15 + 2) * found[3])
+    assert found[2] > found[1] > 0 == found[0] == found[SIZE]
+
+
+def test_a_forecast_tells_what_recurs_from_what_gives_way():
+    """Everybody has 1 again, and moves from 2 to 3. Some only ever have 4."""
+    lines = [(u, u + t, item) for u in range(30) for t, item in [(0, 1), (0, 2), (1, 1), (1, 3)]]
+    found = evidence(lines + [(u, u - 30 + t, 4) for u in range(30, 60) for t in (0, 1)])
+    assert np.flatnonzero(scores("forecast", found, after([1, 2], [SIZE]))).tolist() == [1, 3]
+    assert np.flatnonzero(scores("forecast", found, after([4]))).tolist() == [4]
+    assert not scores("forecast", evidence([(0, 0, 1), (1, 0, 2)]), after([1])).any()
+
+
+def test_phrases_need_the_words_side_by_side_and_follow_updates():
+    def items(*texts):
+        return Items(tables.strings(map(str, range(len(texts)))), tables.strings(texts))
+
+    def matching(signal, task=SEARCH):
+        return next(signal.propose([Request(task, "3/4 door locks")], 5)).rows.tolist()
+
+    texts = "Lock for a door", "Brass door lock", "3/4 door lock"
+    searched = dataclasses.replace(
+        evidence([(0, 0, 1, 0)], ["lock"]), items=items(*texts), keywords=Keywords("unicode")
     )
+    signal = SIGNALS["phrases"].fit(searched)
+    assert matching(signal) == [2, 1] and matching(signal, COMPLEMENT) == []
+    change = Change(np.array([1, 3]), None, items(texts[0], "Brass", texts[2], "Door lock"))
+    assert matching(signal.update(change)) == [2, 3]
+    assert matching(SIGNALS["phrases"].fit(evidence([(0, 0, 1)])).update(change)) == []
 
 
 def test_what_follows_stays_within_a_user():
