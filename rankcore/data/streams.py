@@ -176,6 +176,8 @@ def tab_fields(
     for number, line in enumerate(checked(), 1):
         if line.strip():
             fields = line.rstrip("\r\n").split("\t")
+            if not any(fields[counts[-1] :]):
+                fields = fields[: counts[-1]]
             if len(fields) not in counts:
                 raise UserError(
                     f"{name}, line {number}: {len(fields)} tab-separated fields instead of "

@@ -42,6 +42,36 @@ def test_mind_cleaning_splits_and_awkward_impressions(tmp_path):
     assert mind.clean(" ;Hello . , ") == "Hello"
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: [["All articles", *[""] * 7], *rows], None),
+        (lambda rows: [[*row, ""] for row in rows], None),
+        (lambda rows: [row[::-1] for row in rows], "line 1: the columns must be"),
+        (lambda rows: [row[:3] + row[4:] for row in rows], "line 1: the columns must be"),
+        (
+            lambda rows: [[*row[:3], "Two\nlines", *row[4:]] for row in rows],
+            "line 2: .* line break",
+        ),
+        (lambda rows: [[row[1], row[0], *row[2:]] for row in rows], "first column"),
+    ],
+    ids=["caption", "trailing tab", "reversed", "no title", "line break", "id second"],
+)
+def test_mind_articles_in_another_shape_are_read_alike_or_refused(tmp_path, change, message):
+    clean = read("news", fixtures.write_mind(tmp_path))[1]
+    for path in tmp_path.glob("*/news.tsv"):
+        rows = change([line.split("\t") for line in path.read_text().splitlines()])
+        path.write_text("".join("\t".join(row) + "\n" for row in rows))
+    if message:
+        with pytest.raises(UserError, match=message):
+            read("news", tmp_path)
+    else:
+        found = read("news", tmp_path)[1]
+        assert found.entries == clean.entries and described(found, "test") == described(
+            clean, "test"
+        )
+
+
 def test_mind_zips_equal_folders(tmp_path):
     folders = fixtures.write_mind(tmp_path / "folders")
     for part in ("train", "dev"):

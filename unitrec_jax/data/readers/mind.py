@@ -17,6 +17,7 @@ COLUMNS = {
     "news": ("news_id", "category", "subcategory", "title"),
     "behaviors": ("impression_id", "user_id", "time", "history", "impressions"),
 }
+ENTITIES, FIRST_ENTITIES = re.compile(r'\[(\]$|\{")'), 6
 VALID_IMPRESSIONS = 2500
 SMALL_TEST_IMPRESSIONS = 73_152
 Rows = Iterator[tuple[str, list[str]]]  # Each row's place, for messages, and its fields.
@@ -118,11 +119,25 @@ def _impression(
     return Impression(name, user, turns, [article for article, _ in kept], positives), unknown
 
 
+def _articles(rows: Rows) -> Iterator[tuple[str, str]]:
+    """Each id and title. The file has no header, so only its values can show a shifted column."""
+    for where, fields in rows:
+        name, title = fields[0].strip(), fields[3]
+        if not "".join(fields[1:]).strip():
+            continue  # A caption.
+        if len(name.split()) != 1 or any(map(ENTITIES.match, fields[:FIRST_ENTITIES])):
+            raise UserError(
+                f"{where}: the columns must be {', '.join(COLUMNS['news'])}, abstract, url and "
+                "entities, in that order. One has moved or is missing, or a text has a line break."
+            )
+        yield name, clean(title)
+
+
 def read(data: UnitrecData) -> Corpus:
     origin, builder = _open(data), Builder()
     for part in origin.parts:
-        for _, fields in origin.rows(part, "news"):
-            builder.entry(fields[0].strip(), clean(fields[3]))
+        for name, title in _articles(origin.rows(part, "news")):
+            builder.entry(name, title)
     sizes: collections.Counter[str] = collections.Counter()
     for part in origin.parts:
         for index, (where, fields) in enumerate(origin.rows(part, "behaviors")):
@@ -133,7 +148,13 @@ def read(data: UnitrecData) -> Corpus:
             if split == "train" and index % 100 >= 96 and sizes["valid"] < VALID_IMPRESSIONS:
                 split = "valid"
             builder.add(split, impression)
-            sizes.update({split: 1, "unknown": unknown})
+            known = len(impression.history) + len(impression.candidates)
+            sizes.update({split: 1, "unknown": unknown, "known": known})
+    if sizes["unknown"] > sizes["known"]:
+        raise UserError(
+            "Most articles that behaviors.tsv names are not in news.tsv. Check that the two belong "
+            "together, and that the first column of news.tsv is the id."
+        )
     builder.dropped.note("mentions of an unknown article", sizes["unknown"])
     return builder.finish()
 
