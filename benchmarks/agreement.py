@@ -48,7 +48,7 @@ def untuned(name: str, engine: str, precision: str | None = "float32", **setting
     """As the recommended recipe would serve it before any training."""
     chosen: dict[str, Any] = {"backbone": name, "task_label": False} | settings
     model = dataclasses.replace(recommended().model, **chosen)
-    backbone = backbones.fetch(name, encoders.FAMILIES)
+    backbone = backbones.fetch(name, encoders.FAMILIES, model.as_sentences)
     towers = Towers.of(model, backbone)
     tower = encoders.pretrained_params(towers.spec, backbones.weights(name), name)
     params = devices.replicate(towers.from_one(tower))
@@ -58,14 +58,7 @@ def untuned(name: str, engine: str, precision: str | None = "float32", **setting
 def _theirs(name: str, encoder: Encoder, is_export: bool = False) -> np.ndarray:
     from sentence_transformers import SentenceTransformer
 
-    # Unless a model is sentence-transformers' own, we read "[SEP]" in a text as text.
-    plain = encoder.backbone.pooling is None and not is_export
-    model = SentenceTransformer(
-        name,
-        device="cpu",
-        model_kwargs={"dtype": "float32"},
-        processor_kwargs={"split_special_tokens": True} if plain else {},
-    )
+    model = SentenceTransformer(name, device="cpu", model_kwargs={"dtype": "float32"})
     if not is_export:
         spec = encoder.towers.spec  # It overlooks that RoBERTa's positions begin at two.
         model.max_seq_length = min(

@@ -48,7 +48,7 @@ def uia(overrides: Mapping[str, Any] = {}) -> Functions:
     """
     config = configs.override(UiaConfig(), overrides)
     source = config.model.backbone
-    backbone = backbones.fetch(source, encoders.FAMILIES)
+    backbone = backbones.fetch(source, encoders.FAMILIES, config.model.as_sentences)
     model = towers.Towers.of(config.model, backbone, config.precision, config.train.remat)
     frame = towers.Framer(backbone.tokenizer, config.model.task_label)
     limit = min(config.model.max_tokens, model.spec.max_tokens)

@@ -43,6 +43,11 @@ class UiaModel:
     max_item_tokens: int = setting(256, low=16)  # When indexing.
 
     @property
+    def as_sentences(self) -> bool:
+        """Whether the backbone is read as sentence-transformers would."""
+        return self.pooling == "auto"
+
+    @property
     def longest(self) -> int:
         return max(self.max_tokens, self.max_item_tokens)
 

@@ -86,12 +86,13 @@ def prepare(
         config,
         source.fingerprint(),
         Dataset,
-        key=[configs.experiment(reading), config.model.longest],
+        key=[configs.experiment(reading), config.model.longest, config.model.as_sentences],
         backbone=config.model.backbone,
         architectures=encoders.FAMILIES,
         read=lambda: read(source, reading),
         check=check or functools.partial(_check, config),
         tokenize=tokenize,
+        as_sentences=config.model.as_sentences,
     )
 
 

@@ -26,6 +26,7 @@ def prepare(
     read: Callable[[], T],
     check: Callable[[T], None],
     tokenize: Callable[[T, Backbone], T],
+    as_sentences: bool = False,
 ) -> T:
     """The tokenized data. `key` is every setting that `read` and `tokenize` depend on.
 
@@ -43,7 +44,7 @@ def prepare(
     donor = workdir.donor(STAGE, [fingerprint, backbone, key])
     data = records.load(donor, kind) if donor else read()
     check(data)
-    pretrained = backbones.fetch(backbone, architectures)
+    pretrained = backbones.fetch(backbone, architectures, as_sentences)
     backbones.weights_folder(backbone)
     data = data if donor else tokenize(data, pretrained)
     workdir.start(config, fingerprint, pretrained)

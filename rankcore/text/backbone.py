@@ -93,7 +93,7 @@ def check_architecture(config: Mapping[str, Any], name: str, supported: Collecti
 
 
 def _conventions(
-    tokenizer: Any, sentence: sentence_folders.Sentence, name: str
+    tokenizer: Any, sentence: sentence_folders.Sentence, name: str, as_sentences: bool
 ) -> tokens.Conventions:
     """Of a tokenizer of transformers."""
     ends, pair = tokenizer("")["input_ids"], tokenizer("a", "a")
@@ -109,12 +109,13 @@ def _conventions(
         separators,
         pair.get("token_type_ids", [0])[-1],
         sentence.lowercases,
-        sentence.pooling is not None and not tokenizer.split_special_tokens,
+        (as_sentences or sentence.pooling is not None) and not tokenizer.split_special_tokens,
         *sentence.prompts,
     )
 
 
-def fetch(name: str, supported: Collection[str]) -> Backbone:
+def fetch(name: str, supported: Collection[str], as_sentences: bool = False) -> Backbone:
+    """With `as_sentences`, a plain model too reads texts as sentence-transformers has it do."""
     root = _folder(name)
     sentence = sentence_folders.read(root, name)
     folder = root / sentence_folders.modules(root)[0][1]
@@ -142,7 +143,7 @@ def fetch(name: str, supported: Collection[str]) -> Backbone:
         sentence.similarity,
         sentence.max_tokens or (tokenizer.model_max_length if limited else None),
         [dataclasses.asdict(layer) for layer in sentence.dense],
-        _conventions(tokenizer, sentence, name),
+        _conventions(tokenizer, sentence, name, as_sentences),
     )
     backbone.tokenizer.check_vocabulary()
     for prompt in sentence.prompts:

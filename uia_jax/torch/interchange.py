@@ -118,7 +118,7 @@ def import_checkpoint(config: UiaConfig, folder: files.Path, workdir: Workdir) -
         config, settings | {k: exported[k] for k in AUTHORS_MODEL if k in exported}
     )
 
-    backbone = backbones.fetch(config.model.backbone, encoders.FAMILIES)
+    backbone = backbones.fetch(config.model.backbone, encoders.FAMILIES, config.model.as_sentences)
     if ours:  # Texts are framed as they were in training.
         conventions = tokens.Conventions(**ours.get("conventions", {}))
         backbone = dataclasses.replace(

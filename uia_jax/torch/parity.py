@@ -77,7 +77,11 @@ def _twin_stages(twin: Twin, inputs: Sequence[Any]) -> parity.Stages:
 def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) -> parity.Subject:
     """Of a workdir's served towers, or else of the config's backbone."""
     source = config.model.backbone
-    backbone = workdir.backbone if workdir else backbones.fetch(source, encoders.FAMILIES)
+    backbone = (
+        workdir.backbone
+        if workdir
+        else backbones.fetch(source, encoders.FAMILIES, config.model.as_sentences)
+    )
     stored = workdir.load_weights(workdir.serving["weights"]["towers"]) if workdir else {}
     if stored.pop("heads", None) or (workdir and workdir.serving["personal"]):
         progress.say("Parity covers the towers, not heads or the personalization network.")
