@@ -41,10 +41,12 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--items", type=int, help="A sample of so many items is indexed.")
     add("--queries", type=int, default=100, help="Searches in a round.")
     add("--users", type=int, default=4, help="UniTRec's batch.")
+    add("--engine", help="Of UniTRec's scoring. By default onnx_int8 on a CPU, and otherwise jax.")
     add("--tune_peer_allocator", action="store_true", help="Our malloc settings for peers too.")
     options = parser.parse_args(arguments)
     if unknown := set(options.only) - set(WORK):
         parser.error(f"--only takes {', '.join(WORK)}, not {', '.join(unknown)}.")
+    options.engine = options.engine or ("onnx_int8" if meters.on_cpu() else "jax")
     return options
 
 
@@ -52,7 +54,7 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
     """The sides and their job, and how many of what a round does."""
     job: Any
     if work in TWINS:
-        job = workloads.Options(options.data, options.rounds, options.users)
+        job = workloads.Options(options.data, options.rounds, options.users, options.engine)
         ours, count, unit = f"{work.split('_')[0]}:{work}", 1, "round"
         others = [Entry(name, ours) for name in TWINS[work]]
     else:
@@ -78,6 +80,9 @@ def _agreement(work: str, result: Result, reference: Result) -> tuple[bool, str]
         products = (result.value * reference.value).sum(1)
         cosine = (products / np.linalg.norm(result.value, axis=1)).mean()
         return cosine >= MIN_COSINE, f"cosine {cosine:.4f} with {reference.name}"
+    if result.note.startswith("onnx_int8"):
+        correlation = np.corrcoef(result.value.ravel(), reference.value.ravel())[0, 1]
+        return correlation >= MIN_COSINE, f"correlation {correlation:.4f} with {reference.name}"
     error = np.abs(result.value - reference.value).max() / max(1, np.abs(reference.value).max())
     agrees = error <= (TOLERANCE if meters.on_cpu() else BFLOAT16_TOLERANCE)
     return agrees, "" if agrees else f"differs from {reference.name} by {error:.1e}"

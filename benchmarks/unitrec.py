@@ -12,8 +12,9 @@ from rankcore.nn import weight_maps
 from rankcore.runtime import devices
 from rankcore.text import backbone as backbones
 from unitrec_jax.config import UnitrecModel, paper_training
-from unitrec_jax.model import bart, pieces, scoring, weights
+from unitrec_jax.model import bart, graphs, pieces, scoring, weights
 from unitrec_jax.model.framing import Candidate, History
+from unitrec_jax.model.recommender import ONNX_ENGINES
 
 TURNS, TEXT_TOKENS, CANDIDATES, NEGATIVES = 26, 16, 37, 4
 AUTHORS_SHAPES = {"authors' shapes": (1024, 64), "trimmed": (None, None)}
@@ -66,6 +67,13 @@ def unitrec_scoring(side: str, options: Options) -> Side:
     config, spec, params, examples, flops = _unitrec(
         options, CANDIDATES, 1 if devices.on_cpu() else options.users
     )
+    if side == OURS and options.engine in ONNX_ENGINES:
+        scorer = graphs.Scorer(spec, params, ONNX_ENGINES[options.engine])
+
+        def one_by_one() -> Any:
+            return [scorer(*example).perplexity for example in examples]
+
+        return Side(one_by_one, lambda _: one_by_one(), (0,), flops, options.engine)
     if side == OURS:
         placed = devices.replicate(params)
         (histories, candidates) = zip(*examples, strict=True)

@@ -15,6 +15,7 @@ class Options:
     data: str | None  # None: generated texts and random weights, with no network.
     rounds: int
     users: int
+    engine: str = "jax"  # Of UniTRec's scoring.
 
 
 def peer_call(function: Callable[..., Any], grad: bool = False) -> Callable[..., Any]:
