@@ -50,8 +50,11 @@ def resolve(path: PathLike) -> Path:
 
 
 def exists(path: Path) -> bool:
-    """The lead's view, so that all hosts skip the same stages."""
-    return hosts.agree(path.exists())
+    """The lead's view, so that all hosts skip the same stages.
+
+    The others do not look: NFS would remember a "no" after the lead has written the file.
+    """
+    return hosts.agree(hosts.is_lead() and path.exists())
 
 
 @contextlib.contextmanager
