@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rankcore.config import TrainConfig
 from rankcore.errors import UserError
@@ -57,7 +58,9 @@ class Stepper:
 
 def fresh_state(params: Params) -> optimizer.State:
     """On the devices, and a copy, since steps consume it."""
-    return devices.jit(optimizer.initial_state)(devices.replicate(params))
+    shapes = jax.eval_shape(optimizer.initial_state, params)  # Compiling it would take a second.
+    adam = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes.adam)
+    return devices.replicate(optimizer.State(jax.tree.map(np.array, params), adam))
 
 
 def check_batch(config: TrainConfig, examples: int, section: str = "train") -> None:
