@@ -59,7 +59,7 @@ def uia_step(chunk_tokens: int | None = None, remat: bool = False, dtype: str = 
         packing.Packed(packing.fill([], [], n, WIDTH)[0], np.zeros(size, np.int32))
         for n, size in streams
     )
-    loss = functools.partial(towers.loss, chunk_rows=chunk_tokens and chunk_tokens // WIDTH)
+    loss = towers.text_loss(chunk_rows=chunk_tokens and chunk_tokens // WIDTH)
     return Step(
         loss,
         towers.from_one(encoders.abstract_params(towers.spec)),

@@ -1,6 +1,5 @@
 """A step of UIA's training, for us and for PyTorch, on the same weights and batches."""
 
-import functools
 import tempfile
 from typing import Any
 
@@ -92,8 +91,8 @@ def uia_training(side: str, options: Options) -> Side:
         # Of the last layer, all but the keys and values is computed for CLS alone.
         last_layer = towers.spec.layer.flops_per_token - 4 * towers.spec.layer.width**2
         return Side(
-            lambda: devices.jit(functools.partial(towers.loss, train=False))(params, batches(0)[0]),
-            our_step(towers.loss, config.train, params, batches),
+            lambda: devices.jit(towers.text_loss(train=False))(params, batches(0)[0]),
+            our_step(towers.text_loss(), config.train, params, batches),
             tuple({str(jax.tree.map(np.shape, batches(n))): n for n in rounds}.values()),
             float(3 * real * (towers.spec.flops_per_token - last_layer)),
             padding_note((np.concatenate(segments) < 0).mean()),

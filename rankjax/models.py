@@ -66,14 +66,10 @@ def uia(overrides: Mapping[str, Any] = {}) -> Functions:
         packer = packing.Packer(packing.width_for(limit), packing.Ladder((1,) * len(streams)), None)
         return towers.Batch(packer(streams), batches.pool_mask(len(tasks), config.negatives.pool))
 
-    def scores(params: Params, batch: towers.Batch) -> jax.Array:
-        requests, items = model.embed(params, batch)
-        return requests @ items.T
-
     params = model.from_one(
         encoders.pretrained_params(model.spec, backbones.weights(source), source)
     )
-    return Functions(params, pack, scores, model.loss)
+    return Functions(params, pack, model.scores, model.loss)
 
 
 def unitrec(overrides: Mapping[str, Any] = {}) -> Functions:

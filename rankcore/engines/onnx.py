@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from rankcore.nn import encoders, graphs
+from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
 
@@ -20,10 +21,6 @@ VECTORS = "sentence_embedding"
 
 # Its official builds report to Microsoft unless this is set before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def session(graph: graphs.Graph, outputs: dict[str, Any], threads: int) -> Any:
@@ -76,7 +73,7 @@ class OnnxEngine:
         int8: bool = False,
     ) -> None:
         self._spec, self._params, self._int8 = spec, params, int8
-        self._chunk_tokens, self._cores = chunk_tokens or CHUNK_TOKENS, cores()
+        self._chunk_tokens, self._cores = chunk_tokens or CHUNK_TOKENS, devices.cores()
         self._sessions: dict[int, Any] = {}
 
     def _session(self, threads: int) -> Any:

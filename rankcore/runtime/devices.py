@@ -1,6 +1,7 @@
 """One data-parallel mesh over every device of every host."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,6 +18,10 @@ Params = dict[str, Any]
 
 def count() -> int:
     return jax.device_count()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def on_cpu() -> bool:

@@ -13,8 +13,15 @@ from rankcore.errors import UserError
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.train import optimizer
+from rankcore.train.text_losses import SlicedGradient, TextLoss
 
 Loss = Callable[..., jax.Array]  # Of the parameters, a piece of a batch, and any constants.
+
+
+def _gradient(loss: Loss) -> Any:
+    if isinstance(loss, TextLoss) and devices.on_cpu() and devices.count() == 1:
+        return SlicedGradient(loss)
+    return devices.jit(jax.value_and_grad(loss), compiler_options=devices.gradient_options())
 
 
 class Stepper:
@@ -29,9 +36,7 @@ class Stepper:
         groups: optimizer.Groups = optimizer.USUAL_GROUPS,
     ) -> None:
         self.steps, self._config, self._constants = steps, config, devices.replicate(constants)
-        self.gradient = devices.jit(
-            jax.value_and_grad(loss), compiler_options=devices.gradient_options()
-        )
+        self.gradient = _gradient(loss)
         update = functools.partial(optimizer.update, config, groups=groups)
         self._update = devices.jit(update, donate_argnums=1)
         self._add = devices.jit(functools.partial(jax.tree.map, jnp.add), donate_argnums=0)

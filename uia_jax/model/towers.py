@@ -19,6 +19,7 @@ from rankcore.text import packing
 from rankcore.text.backbone import Backbone
 from rankcore.text.sentence_folders import Dense
 from rankcore.text.tokens import Tokenizer
+from rankcore.train.text_losses import TextLoss
 from uia_jax.config import UiaModel
 
 LABELS = ("is_relevant_to", "is_similar_to", "is_complementary_to")
@@ -123,35 +124,27 @@ class Towers:
     def width(self) -> int:
         return self.spec.width
 
-    def vectors(
-        self,
-        params: Params,
-        texts: tuple[packing.Packed, ...],
-        train: bool = False,
-        chunk_rows: int | None = None,
-    ) -> jax.Array:
-        """Of a batch's requests and then its items, before any heads."""
-        model = self.spec.module(self.remat)
-        vectors = jnp.concatenate(
-            [
-                encoders.embed(model, params[name], packed, train, chunk_rows)
-                for name, packed in zip(self.names, texts, strict=True)
-            ]
-        )
+    def unit(self, vectors: jax.Array) -> jax.Array:
         return encoders.unit(vectors) if self.cosine else vectors
 
-    def embed(
-        self, params: Params, batch: Batch, train: bool = False, chunk_rows: int | None = None
-    ) -> tuple[jax.Array, jax.Array]:
-        """The vectors of a batch's requests [B, D] and items [2B, D]."""
-        vectors = self.vectors(params, batch.texts, train, chunk_rows)
-        return vectors[: len(batch.allowed)], vectors[len(batch.allowed) :]
+    def _scores(self, vectors: jax.Array, batch: Batch) -> jax.Array:
+        requests, items = jnp.split(self.unit(vectors), [len(batch.allowed)])
+        return requests @ items.T
+
+    def text_loss(self, train: bool = True, chunk_rows: int | None = None) -> TextLoss:
+        def of_vectors(_: Params, vectors: jax.Array, batch: Batch) -> jax.Array:
+            return in_batch_loss(self.scale * self._scores(vectors, batch), batch.allowed)
+
+        return TextLoss(self.spec.module(self.remat), self.names, of_vectors, chunk_rows, train)
+
+    def scores(self, params: Params, batch: Batch) -> jax.Array:
+        """[B, 2B], without dropout."""
+        return self._scores(self.text_loss(train=False).vectors(params, batch), batch)
 
     def loss(
         self, params: Params, batch: Batch, train: bool = True, chunk_rows: int | None = None
     ) -> jax.Array:
-        requests, items = self.embed(params, batch, train, chunk_rows)
-        return in_batch_loss(self.scale * requests @ items.T, batch.allowed)
+        return self.text_loss(train, chunk_rows)(params, batch)
 
 
 def in_batch_loss(scores_Bx2B: jax.Array, allowed_Bx2B: jax.Array) -> jax.Array:

@@ -32,12 +32,12 @@ def _stage_names(side: str, depth: int) -> list[str]:
 
 def _our_stages(towers: Towers, params: devices.Params, batch: Batch) -> parity.Stages:
     def run(params: devices.Params, batch: Batch) -> Any:
-        model, (requests, items) = towers.spec.module(), towers.embed(params, batch)
+        model = towers.spec.module()
         traced = (
             model.apply({"params": params[name]}, packed.rows, mutable="intermediates")[1]
             for name, packed in zip(towers.names, batch.texts, strict=True)
         )
-        return [each["intermediates"]["states"] for each in traced], requests @ items.T
+        return [each["intermediates"]["states"] for each in traced], towers.scores(params, batch)
 
     states, scores = devices.jit(run)(params, batch)
     stages = {}
@@ -123,7 +123,7 @@ def subject(config: UiaConfig, workdir: Workdir | None, texts: Sequence[str]) ->
         table,
         config.train,
         ours,
-        functools.partial(towers.loss, train=False),
+        towers.text_loss(train=False),
         functools.partial(_our_stages, towers, params, ours[0][0]),
         twin,
         lambda number: twin.loss(*twin_inputs[number]),

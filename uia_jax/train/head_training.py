@@ -3,7 +3,6 @@
 Axes: T tasks, B requests of a task, C candidate items, D width.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from rankcore.signals.blend import Ranking
 from rankcore.signals.dense import Dense
 from rankcore.text import packing
 from rankcore.train import loop, optimizer
+from rankcore.train.text_losses import TextLoss
 from uia_jax.evaluation import queries
 from uia_jax.model import heads
 from uia_jax.model.towers import NO_LABEL, Framer, Towers
@@ -32,18 +32,21 @@ CPU_CHUNK_TOKENS = 4096  # A batch of titles fits; one of abstracts would take m
 
 
 class Piece(NamedTuple):
-    inputs: Any  # What gives the vectors of the requests and then the items, [T * B + C, D].
-    noise: Any  # Shaped like those vectors.
+    """The requests and then the items: first those that are encoded, then the frozen ones."""
+
+    texts: tuple[packing.Packed, ...]
+    frozen: Any
+    noise: Any  # [T * B + C, D]
     targets: Any
     offsets: Any
 
 
-def _piece(inputs: Any, draw: Draw, width: int, noise: float, *seed: int) -> list[Piece]:
-    shape = draw.requests.size + len(draw.items), width
-    even = (
-        np.random.default_rng([*seed, 1]).random(shape, np.float32) - 0.5
-    )  # Its variance is 1/12.
-    return [Piece(inputs, even * (noise * 12**0.5), draw.targets, draw.offsets)]
+def _piece(
+    texts: tuple[packing.Packed, ...], frozen: np.ndarray, draw: Draw, noise: float, *seed: int
+) -> list[Piece]:
+    shape = draw.requests.size + len(draw.items), frozen.shape[1]
+    even = np.random.default_rng([*seed, 1]).random(shape, np.float32) - 0.5  # Of variance 1/12.
+    return [Piece(texts, frozen, even * (noise * 12**0.5), draw.targets, draw.offsets)]
 
 
 def _loss(
@@ -94,16 +97,16 @@ def on_frozen_vectors(
     def batch(step: int) -> list[Piece]:
         draw = draws(step)
         vectors = np.concatenate([frozen.requests(draw.requests.ravel()), frozen.items[draw.items]])
-        return _piece(vectors, draw, towers.width, noise, fitting.tuning.mining.seed, phase, step)
+        return _piece((), vectors, draw, noise, fitting.tuning.mining.seed, phase, step)
 
     (sample,) = batch(0)
     weights = sum(leaf.size for leaf in jax.tree.leaves(initial)) / (1 + len(draws.tasks))
     return loop.Objective(
         {"heads": initial},
-        lambda params, piece: _loss(towers, draws.tasks, params, piece.inputs, piece),
+        lambda params, piece: _loss(towers, draws.tasks, params, piece.frozen, piece),
         batch,
         draws.steps_per_epoch,
-        2.0 * (len(sample.inputs) * weights + sample.targets.size * towers.width),
+        2.0 * (len(sample.frozen) * weights + sample.targets.size * towers.width),
         _frozen_validator(workshop, fitting, start),
         groups=GROUPS,
     )
@@ -126,6 +129,7 @@ def with_towers(
         min(tuning.model.max_tokens, towers.spec.max_tokens),
     )
     items = None if both else workshop.frozen(tuning.model, start).items
+    noise = fitting.heads.noise * heads.has_hidden(initial["heads"])
 
     def texts(entities: np.ndarray, task: int, step: int) -> list[packing.Text]:
         keys = packing.text_keys(2 * entities.astype(np.int64) + (task == NO_LABEL), *seed, step)
@@ -146,30 +150,18 @@ def with_towers(
 
     def batch(step: int) -> list[Piece]:
         draw = draws(step)
-        inputs = packer(streams(draw, step)), None if items is None else items[draw.items]
-        return _piece(
-            inputs,
-            draw,
-            towers.width,
-            fitting.heads.noise * heads.has_hidden(initial["heads"]),
-            *seed,
-            step,
-        )
+        frozen = np.zeros((0, towers.width), np.float32) if items is None else items[draw.items]
+        return _piece(packer(streams(draw, step)), frozen, draw, noise, *seed, step)
 
-    def loss(params: Params, piece: Piece) -> jax.Array:
-        packed, item_vectors = piece.inputs
-        if both:
-            vectors = towers.vectors(params, packed, True, packer.chunk_rows)
-        else:
-            one = dataclasses.replace(towers, shared=True)
-            requests = one.vectors({"item": params["request"]}, packed, True, packer.chunk_rows)
-            vectors = jnp.concatenate([requests, item_vectors])
+    def of_vectors(params: Params, encoded: jax.Array, piece: Piece) -> jax.Array:
+        vectors = jnp.concatenate([towers.unit(encoded), piece.frozen])
         return _loss(towers, draws.tasks, params, vectors, piece)
 
+    network, names = towers.spec.module(towers.remat), towers.names if both else ["request"]
     validate, fixed = stages.validator(workshop, tuning), devices.replicate(stored)
     return loop.Objective(
         initial,
-        loss,
+        TextLoss(network, names, of_vectors, packer.chunk_rows),
         batch,
         draws.steps_per_epoch,
         packer.typical_tokens * towers.spec.flops_per_token,

@@ -79,7 +79,7 @@ def objective(workshop: Workshop, tuning: Tuning, phase: int, start: str) -> loo
     batches = Batches(tuning, towers, backbone.tokenizer, workshop.dataset, mined, phase)
     return loop.Objective(
         params,
-        functools.partial(towers.loss, chunk_rows=batches.packer.chunk_rows),
+        towers.text_loss(chunk_rows=batches.packer.chunk_rows),
         batches,
         batches.order.steps_per_epoch,
         batches.packer.typical_tokens * towers.spec.flops_per_token,

@@ -13,6 +13,7 @@ import numpy as np
 from rankcore.engines import onnx
 from rankcore.nn import graphs, outliers
 from rankcore.nn.graphs import TextGraph, Value
+from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from unitrec_jax.model import tries
 from unitrec_jax.model.bart import POSITION_OFFSET, BartSpec
@@ -100,7 +101,7 @@ def _decoder(graph: TextGraph, spec: BartSpec, params: Params) -> Outputs:
 class Scorer:
     def __init__(self, spec: BartSpec, params: Params, int8: bool = False) -> None:
         def start(graph: TextGraph, write: Callable[..., Outputs]) -> Any:
-            return onnx.session(graph, write(graph, spec, self._params), onnx.cores())
+            return onnx.session(graph, write(graph, spec, self._params), devices.cores())
 
         self._spec, self._params = spec, jax.tree.map(np.asarray, params)
         weights: graphs.Weights = onnx.eight_bits() if int8 else "float32"
@@ -119,7 +120,9 @@ class Scorer:
         offers = [tries.Offer(0, Candidate(text, places[: length - 1]), (0, 0)) for text in texts]
         (trie,) = tries.tries(offers, texts.size)
         memory = self._remember(History(texts[0], 0 * places[:length], places[:length]))
-        return onnx.session(graph, outputs, onnx.cores()).run(None, memory | self._nodes(trie)[0])
+        return onnx.session(graph, outputs, devices.cores()).run(
+            None, memory | self._nodes(trie)[0]
+        )
 
     def _text(self, tokens: np.ndarray, types: np.ndarray) -> Arrays:
         return {

@@ -13,6 +13,7 @@ import numpy as np
 
 from rankcore.engines import onnx
 from rankcore.nn import graphs
+from rankcore.runtime import devices
 
 ROUND_FROM = 2**21  # Numbers. Fewer stay in a CPU's cache as they are.
 BLOCK_ROWS, BLOCK_SCORES = 4096, 2**22
@@ -82,7 +83,7 @@ class RoundedScan:
             *([] if signed else [graphs.MIDDLE]),
             domain=graphs.CONTRIB,
         )
-        threads = min(onnx.cores(), onnx.MAX_THREADS_OF_A_CALL)
+        threads = min(devices.cores(), onnx.MAX_THREADS_OF_A_CALL)
         self._session = onnx.session(graph, {"scores": (scores, ["queries", self._size])}, threads)
 
     def shortlists(self, queries: Sequence[Query]) -> Iterator[np.ndarray]:

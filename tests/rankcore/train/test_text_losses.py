@@ -1,0 +1,59 @@
+"""The gradient that a CPU takes a slice of rows at a time."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks import meters
+from rankcore.nn import encoders
+from rankcore.runtime import devices
+from rankcore.text import backbone
+from rankcore.train import text_losses
+from rankjax import models
+from rankjax.cli import demo
+from tests import helpers
+from uia_jax.config import UiaModel
+from uia_jax.model.towers import Towers
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def parts(bert_folder):
+    model = models.uia({"model.backbone": bert_folder, "model.max_tokens": 64})
+    texts = list(demo.texts().values())
+    towers = Towers.of(UiaModel(), backbone.fetch(str(bert_folder), encoders.FAMILIES))
+
+    def batch(words):
+        padded = [" ".join([text] * words) for text in texts]
+        return model.pack([("search", *padded[n : n + 3]) for n in range(0, 48, 3)])
+
+    return towers.text_loss(), devices.replicate(model.params), batch
+
+
+def flat(grads):
+    return dict(enumerate(jax.tree.leaves(grads)))
+
+
+@pytest.mark.parametrize(("chunk_rows", "remat"), [(None, False), (3, True)])
+def test_it_is_the_whole_batch_gradient_with_dropout_and_repeated_texts(parts, chunk_rows, remat):
+    loss, params, batch_of = parts
+    requests, items = (batch := batch_of(2)).texts
+    batch = batch._replace(texts=(requests, items._replace(places=np.sort(items.places) // 2 * 2)))
+    expected, whole = jax.jit(jax.value_and_grad(loss))(params, batch)
+    loss = dataclasses.replace(loss, model=loss.model.clone(remat=remat), chunk_rows=chunk_rows)
+    found, sliced = text_losses.SlicedGradient(loss)(params, batch)
+    assert float(found) == pytest.approx(float(expected), abs=1e-5)
+    helpers.assert_close_to_largest(flat(sliced), flat(whole), 1e-5)
+
+
+def test_a_batch_of_another_size_compiles_nothing(parts):
+    loss, params, batch_of = parts
+    gradient, (small, large) = text_losses.SlicedGradient(loss), map(batch_of, (1, 3))
+    assert small.texts[1].rows.tokens.shape != large.texts[1].rows.tokens.shape
+    gradient(params, small)
+    with meters.compilations() as compiled:
+        gradient(params, large)
+    assert not compiled
