@@ -22,6 +22,9 @@ NULL_MARKERS = (
 WHOLE = r"(0|[1-9]\d{0,14})"
 NUMBER = rf"^[-+]?({WHOLE}(\.\d*)?|\.\d+)([eE][-+]\d\d?)?$"
 CURRENCY = r"[$€£¥₹]"
+FULL_WIDTH = (
+    r"^[\x{ff04}-\x{ff19}\x{ffe5}]+$"  # Digits and signs, as East Asian keyboards type them.
+)
 # A decimal mark, and what then separates thousands.
 NOTATIONS = {".": r"[,'\x{a0}\x{202f}]", ",": r"[.'\x{a0}\x{202f}]"}
 
@@ -160,6 +163,8 @@ def _all(column: pa.Array, pattern: str) -> bool:
 
 def _plain_numbers(column: pa.Array) -> pa.Array:
     """Amounts such as $1,249.50 or 19,99 € as plain numbers, if one notation alone fits all."""
+    if (wide := pc.match_substring_regex(column, FULL_WIDTH)).true_count:
+        column = pc.if_else(wide, pc.utf8_normalize(column, "NFKC"), column)
     symbols = pc.extract_regex(column, f"(?P<symbol>{CURRENCY})").flatten()[0]
     bare = column
     if pc.count_distinct(symbols).as_py() == 1:
@@ -187,3 +192,12 @@ def typed(column: pa.Array) -> pa.Array:
     if _all(given, r"^[^\pL]*([eE][-+]\d+)?$") and _all(numbers := _plain_numbers(given), NUMBER):
         return numbers.cast(pa.float64())
     return column
+
+
+def strays(column: pa.Array) -> np.ndarray:
+    """The rows whose words keep a column of mostly numbers from being one."""
+    if column.type != TEXT:
+        return np.zeros(0, int)
+    values = blanked(column.fill_null(""))
+    worded, numeric = matches(values, r"\pL"), matches(values, NUMBER)
+    return np.flatnonzero(worded & ~numeric & (numeric.sum() > 2 * worded.sum()))

@@ -13,6 +13,7 @@ from rankcore.config import DataConfig
 from rankcore.data import cells, tables, timestamps
 from rankcore.data.sources import Dropped, Source
 from rankcore.errors import UserError
+from rankcore.runtime import progress
 
 # By name, and by the number that arrays hold.
 TASKS: Final = ("search", "similar", "complement")
@@ -88,6 +89,12 @@ def distinct_items(table: tables.Table, dropped: Dropped, renamed: str | None = 
     if not len(table):
         raise UserError(f"{table.name} holds no items.")
     typed = {name: cells.typed(column) for name, column in table.others.items()}
+    for name, column in typed.items():
+        for row in cells.strays(column)[:1]:
+            progress.say(
+                f"{table.where(row)}: {column[row].as_py()[:40]!r} is not a number, so {name!r} is "
+                "text, and filters cannot ask for a range of it."
+            )
     return Items(table["item_id"], table["text"], pa.table(typed))
 
 

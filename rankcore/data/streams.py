@@ -74,7 +74,8 @@ def _blocks(file: IO[bytes], name: str, encoding: str, remedy: str, whole: bool)
             block += rest
             if ("\0" in block or not block.isascii()) and (bad := NOT_TEXT.search(block)):
                 line = number + count_lines(block[: bad.start()])
-                raise UserError(f"{name}, line {line}: not {encoding.upper()} text. {remedy}")
+                nul = " (a NUL character)" * (bad[0] == "\0")
+                raise UserError(f"{name}, line {line}: not {encoding.upper()} text{nul}. {remedy}")
             number += count_lines(block)
             yield block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
     except (LookupError, UnicodeError) as error:

@@ -58,5 +58,5 @@ def choose(
     assert best
     for rival, title in [(alone[UNTUNED], "the untuned backbone"), (best[1].bm25, "BM25")]:
         if names[1:] and max(alone[name] for name in names[1:]) <= rival:
-            progress.say(f"Training did not beat {title} on valid; serving what did best there.")
+            progress.say(f"Alone, the trained towers did not beat {title} on valid.")
     return best[0], best[1].retriever

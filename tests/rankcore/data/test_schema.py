@@ -92,8 +92,19 @@ def test_null_markers_are_guests_and_a_crowd_under_one_id_is_reported(capsys):
         (["$1,249.50", "$35", "#N/A"], [1249.5, 35, None]),
         (["1.249,5 €", "19,99 €"], [1249.5, 19.99]),
         (["+1.5", "-.5", "1e+03"], [1.5, -0.5, 1000]),
+        (["１９．９", "5"], [19.9, 5]),
+        (["￥１，２４９，０００", "¥5"], [1_249_000, 5]),
+        (["10²"], ["10²"]),
         *((texts, texts) for texts in (["1,249"], ["$5", "€5"], ["007"], ["1e3"], ["9" * 16])),
     ],
 )
 def test_an_attribute_is_a_number_only_where_that_is_certain(written, expected):
     assert cells.typed(tables.strings(written)).to_pylist() == expected
+
+
+def test_a_word_among_numbers_is_named(capsys):
+    prices = ["1", "2", "N/A", "on request", "3", ""]
+    items = [{"item_id": n, "text": "pan", "price": p, "brand": "a"} for n, p in enumerate(prices)]
+    schema.read_items(sources.Memory({"items": items}), DataConfig(), sources.Dropped())
+    (said,) = capsys.readouterr().err.splitlines()
+    assert said.startswith("items, row 4: 'on request' is not a number, so 'price' is text")
