@@ -15,6 +15,7 @@ from typing import Any
 
 import prometheus_client
 from fastapi import Depends, FastAPI, Request, Response
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
@@ -26,6 +27,13 @@ from rankjax.server.model import Model
 
 MAX_WAITING, MAX_WAITING_TASKS = 1024, 64  # Requests to rank; calls of each other route.
 PAGE = pathlib.Path(__file__).with_name("page.html")
+
+
+class _Bare(APIRoute):
+    """Described in the schema, but without the cost of FastAPI's injection, which none here use."""
+
+    def get_route_handler(self) -> Callable[..., Any]:
+        return self.endpoint
 
 
 def _json(value: Any, status: int = 200, headers: Any = None) -> Response:
@@ -126,7 +134,8 @@ def create(model: Model, token: str | None = None) -> FastAPI:
                 meters.seconds.labels(path).observe(time.perf_counter() - start)
                 return response
 
-            app.add_api_route(path, measured, methods=[method], openapi_extra=shape, **options)
+            options.update(methods=[method], openapi_extra=shape, route_class_override=_Bare)
+            app.router.add_api_route(path, measured, **options)
 
         return add
 

@@ -46,6 +46,7 @@ def serve(path: str, open_predictor: Callable[[Workdir], Any], host: str, port: 
             app.create(Model(path, open_predictor), os.environ.get("RANKJAX_TOKEN", "").strip()),
             log_level="warning",
             access_log=False,
+            proxy_headers=False,  # Nothing here reads the address of a client.
             timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
