@@ -95,7 +95,7 @@ def uia_training(side: str, options: Options) -> Side:
             our_step(towers.text_loss(), config.train, params, batches),
             tuple({str(jax.tree.map(np.shape, batches(n))): n for n in rounds}.values()),
             float(3 * real * (towers.spec.flops_per_token - last_layer)),
-            padding_note((np.concatenate(segments) < 0).mean()),
+            "at most " + padding_note((np.concatenate(segments) < 0).mean()),
         )
 
     from uia_jax.torch.twin import Twin

@@ -1,5 +1,6 @@
 """Approximate search: FAISS's inverted file of 4-bit codes, of which a query reads a few lists."""
 
+import bisect
 import dataclasses
 import functools
 import importlib.util
@@ -115,16 +116,16 @@ class Clusters:
             ]
             return float(np.mean(found))
 
-        for lists in np.unique(np.geomspace(min(8, index.nlist), index.nlist, 20).round()):
-            if recall(int(lists), 0) >= TARGET:
-                held_out = recall(int(lists), 1)
-                progress.say(f"Reading {lists:.0f} lists gives a recall@{AT} of {held_out:.3f}.")
-                stored = faiss.serialize_index(index)
-                return dataclasses.replace(
-                    self, stored=stored, lists_read=int(lists), recall=held_out
-                )
-        progress.say(f"No approximate search reaches a recall@{AT} of {TARGET}; it stays exact.")
-        return type(self)()
+        steps = np.unique(np.geomspace(min(8, index.nlist), index.nlist, 128).round()).astype(int)
+        enough = bisect.bisect_left(steps, TARGET, key=lambda lists: recall(int(lists), 0))
+        if enough == len(steps):
+            progress.say(f"No approximate search has a recall@{AT} of {TARGET}; it stays exact.")
+            return type(self)()
+        lists = int(steps[enough])
+        held_out = recall(lists, 1)
+        progress.say(f"Reading {lists} lists gives a recall@{AT} of {held_out:.3f}.")
+        stored = faiss.serialize_index(index)
+        return dataclasses.replace(self, stored=stored, lists_read=lists, recall=held_out)
 
     @functools.cached_property
     def _index(self) -> Any:
