@@ -83,10 +83,8 @@ def main() -> None:
     print("|---" * (len(columns) + 3) + "|")
     first: list[np.ndarray] = []
     for name in options.backbones:
-        encoder, whole = (
-            agreement.untuned(name, "auto", precision=None),
-            next(iter(samples.values())),
-        )
+        encoder = agreement.untuned(name, "auto", precision=None)
+        whole = next(iter(samples.values()))
         engine = encoder.choose_engine(encoder.tokenize(whole.data.items.texts.to_pylist()))
         measured = [measure(encoder, each) for each in samples.values()]
         scores = [np.array(each) for by_task, _ in measured for each in by_task.values()]

@@ -120,10 +120,8 @@ def main() -> None:
 
     config, ours = run("ours", **{"train.cpu_minutes": options.minutes})
     _, untuned = run("untuned", **{"train.max_steps": 0, "previous": folder / "ours"})
-    dataset, judging = (
-        records.load(Workdir(folder / "ours") / preparation.STAGE, Dataset),
-        Judging.of(config),
-    )
+    dataset = records.load(Workdir(folder / "ours") / preparation.STAGE, Dataset)
+    judging = Judging.of(config)
     valid, test = (judged(dataset, judging, split) for split in (VALID, TEST))
     print("nDCG@10 on test")
     show("Ours, as served", _scores(ours, test))

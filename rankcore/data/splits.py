@@ -36,10 +36,8 @@ def by_recency(users: np.ndarray, times: np.ndarray) -> np.ndarray:
     order = np.lexsort((times, users))
     user, time = users[order], times[order]
     moment = np.cumsum((np.diff(user, prepend=-2) != 0) | (np.diff(time, prepend=np.nan) != 0))
-    first, last = (
-        moment[np.searchsorted(user, user)],
-        moment[np.searchsorted(user, user, "right") - 1],
-    )
+    first = moment[np.searchsorted(user, user)]
+    last = moment[np.searchsorted(user, user, "right") - 1]
     split = np.empty(len(order), np.int8)
     split[order] = np.select(
         [moment == first, moment == last, moment == last - 1], [TRAIN, TEST, VALID], TRAIN

@@ -58,10 +58,8 @@ class Forecast:
             later
         ]
         pasts, chosen = _pasts(visits.users, later), visits.items[later]
-        read, rows = (
-            _most(weights_N @ pasts @ visits.items, READ),
-            _most(weights_N @ chosen, FORECAST),
-        )
+        read = _most(weights_N @ pasts @ visits.items, READ)
+        rows = _most(weights_N @ chosen, FORECAST)
         seen, chosen = visits.items[:, read], chosen[:, rows]
         gram, cross = (np.zeros((len(read), n), np.float32) for n in (len(read), len(rows)))
         for start in range(0, len(later), VISITS_AT_A_TIME):

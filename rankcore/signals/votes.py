@@ -135,10 +135,8 @@ class Namesakes(_Votes):
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        ballots, plain = (
-            list(_ballots(evidence)),
-            dataclasses.replace(evidence.keywords, forgiving=False),
-        )
+        ballots = list(_ballots(evidence))
+        plain = dataclasses.replace(evidence.keywords, forgiving=False)
         indexes = {task: Bm25.build(texts, plain) for task, texts, _ in ballots}
         return cls({task: links for task, _, links in ballots}, indexes)
 

@@ -60,10 +60,8 @@ class Tokenizer:
 
     def check_vocabulary(self) -> None:
         """Refuses a token that some text would give and the model does not have."""
-        added, reads = (
-            self._backend.get_added_tokens_decoder(),
-            self.conventions.reads_special_tokens,
-        )
+        added = self._backend.get_added_tokens_decoder()
+        reads = self.conventions.reads_special_tokens
         reachable = [number for number, token in added.items() if reads or not token.special]
         learnt = self._backend.get_vocab_size(with_added_tokens=False)
         self._check(max(learnt - 1, self.start, self.end, *reachable))

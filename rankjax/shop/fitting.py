@@ -96,10 +96,8 @@ def _next_item(
     usable = np.zeros(len(log.events.item), bool)
     usable[log.known] = True
     histories = Histories.of(log.items, log.events, usable)
-    bought, codes = (
-        Sequences.of(histories.items, histories.times),
-        attributes.codes(log.items.attributes, len(log.vectors)),
-    )
+    bought = Sequences.of(histories.items, histories.times)
+    codes = attributes.codes(log.items.attributes, len(log.vectors))
     if not config.next_item_epochs or bought.lengths.max(initial=0) < 2:
         return None
     asked = [each for each in validation if each.task == RECOMMEND]
@@ -154,15 +152,11 @@ def catalogue(
         if kind not in (Heads, NextItem)
     ]
     if trained.heads:
-        params, cosine = (
-            workshop.weights(config.model, trained.heads)["heads"],
-            Towers.of(config.model, workshop.workdir.backbone).cosine,
-        )
+        params = workshop.weights(config.model, trained.heads)["heads"]
+        cosine = Towers.of(config.model, workshop.workdir.backbone).cosine
         signals.append(Heads.of(params, log.vectors, _trained_tasks(workshop, config), cosine))
     if trained.next_item:
-        params, codes = (
-            workshop.workdir.load_weights(trained.next_item),
-            attributes.codes(log.items.attributes, len(log.vectors)),
-        )
+        params = workshop.workdir.load_weights(trained.next_item)
+        codes = attributes.codes(log.items.attributes, len(log.vectors))
         signals.append(NextItem.of(config.next_item, params, log.vectors, codes))
     return Catalogue.of(dataset.items, signals), trained

@@ -103,9 +103,7 @@ def run(config: ShopConfig, workdir: Workdir, source: Source | None = None) -> r
 
 
 def evaluate(config: ShopConfig, workdir: Workdir) -> results.Results:
-    policy, dataset = (
-        retrieval.load_policy(workdir),
-        records.load(workdir / preparation.STAGE, Dataset),
-    )
+    policy = retrieval.load_policy(workdir)
+    dataset = records.load(workdir / preparation.STAGE, Dataset)
     retriever = retrieval.load(config, workdir, policy, generation=0)
     return evaluation.evaluate(retriever, dataset, Judging.of(config), policy.repeats, workdir)

@@ -82,10 +82,8 @@ class Heads(_Learnt):
         return TASK_NAMES[request.task] in self.tasks
 
     def _propose(self, requests: list[Request], depth: int) -> Iterator[Proposal]:
-        vectors, tasks = (
-            np.stack([each.vector for each in requests]),
-            np.array([each.task for each in requests]),
-        )
+        vectors = np.stack([each.vector for each in requests])
+        tasks = np.array([each.task for each in requests])
         for task in set(tasks.tolist()):
             vectors[tasks == task] = self._folded[task](vectors[tasks == task], self.cosine)
         return self._search(requests, list(vectors), depth)

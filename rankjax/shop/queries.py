@@ -96,10 +96,8 @@ def judged(
     varied: bool = False,
 ) -> list[Judged]:
     """Every task that the split has answers for. The blend learns from `varied` queries."""
-    limit, seed = (
-        min(filter(None, [cap, judging.evaluation.max_requests]), default=None),
-        judging.split_seed,
-    )
+    limit = min(filter(None, [cap, judging.evaluation.max_requests]), default=None)
+    seed = judging.split_seed
     found = queries.judged(dataset, judging, split, cap)
     if "complement" in judging.tasks:
         found.append(_together(dataset, histories if varied else None, split, limit, seed))

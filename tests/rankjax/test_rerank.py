@@ -93,10 +93,8 @@ def test_a_reranker_trained_from_the_first_stage_shares_its_split_and_candidates
         return tmp_path / name
 
     second = train("second", first)
-    corpus, dataset = (
-        records.load(second / "prepared", Corpus),
-        records.load(first / "prepared", Dataset),
-    )
+    corpus = records.load(second / "prepared", Corpus)
+    dataset = records.load(first / "prepared", Dataset)
     events = dataset.events
     assert np.bincount(corpus.log.split).tolist() == np.bincount(events.split).tolist()
     at = corpus.train.events[0]

@@ -63,10 +63,8 @@ def _loss(
 def _frozen_validator(workshop: Workshop, fitting: Fitting, start: str) -> loop.Validate | None:
     """Encodes nothing."""
     tuning, events = fitting.tuning, workshop.dataset.events
-    frozen, tasks = (
-        workshop.frozen(tuning.model, start),
-        queries.validation(workshop.dataset, tuning.judging),
-    )
+    frozen = workshop.frozen(tuning.model, start)
+    tasks = queries.validation(workshop.dataset, tuning.judging)
     cosine = Towers.of(tuning.model, workshop.workdir.backbone).cosine
 
     def validate(params: Params) -> dict[str, float]:
@@ -124,10 +122,8 @@ def with_towers(
     towers = Towers.of(tuning.model, backbone, workshop.execution.precision, tuning.train.remat)
     stored, seed = workshop.weights(tuning.model, start), (tuning.mining.seed, phase)
     initial = stored if both else {"heads": stored["heads"], "request": stored[towers.names[0]]}
-    frame, limit = (
-        Framer(backbone.tokenizer, False),
-        min(tuning.model.max_tokens, towers.spec.max_tokens),
-    )
+    frame = Framer(backbone.tokenizer, False)
+    limit = min(tuning.model.max_tokens, towers.spec.max_tokens)
     items = None if both else workshop.frozen(tuning.model, start).items
     noise = fitting.heads.noise * heads.has_hidden(initial["heads"])
 

@@ -49,10 +49,8 @@ def triples(workshop: Workshop, tuning: Tuning, phase: int, start: Params) -> Tr
     if phase == 1:
         retrieve, key = by_bm25(workshop, mining), workshop.key(mining)
     else:
-        retrieve, key = (
-            by_towers(workshop, tuning, start),
-            [workshop.key(tuning), devices.checksum(start)],
-        )
+        retrieve = by_towers(workshop, tuning, start)
+        key = [workshop.key(tuning), devices.checksum(start)]
     for task in map(TASKS.index, tuning.judging.tasks):
         with workshop.workdir.shared(f"negatives/phase{phase}/{TASKS[task]}", key) as folder:
             mined = negatives.task_triples(workshop.dataset, mining, phase, task, retrieve, folder)

@@ -128,10 +128,8 @@ def test_the_sampled_softmax_estimates_the_full_one_and_counts_repeated_clicks(t
     clicked = np.bincount([*popular[::300], 0, 0, 0], minlength=len(ITEMS))[whole.items]
     np.testing.assert_allclose(whole.targets[whole.requests.argmin()], clicked / 6, atol=1e-6)
 
-    draws, weights = (
-        CatalogueDraws(dataset, Tuning.of(config), [0], 16, 32, 1),
-        np.zeros(len(ITEMS)),
-    )
+    draws = CatalogueDraws(dataset, Tuning.of(config), [0], 16, 32, 1)
+    weights = np.zeros(len(ITEMS))
     for draw in map(draws, range(400)):
         np.add.at(weights, draw.items, np.exp(draw.offsets).mean(0) / 400)
     assert weights[:8].mean() == pytest.approx(1, abs=0.1) == weights[whole.items[-20:]].mean()
