@@ -78,12 +78,10 @@ def _tiny_backbone(folder: pathlib.Path) -> pathlib.Path:
     import transformers
 
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
-    transformers.BertModel(transformers.BertConfig(num_hidden_layers=1, **sizes)).save_pretrained(
-        folder
-    )
-    transformers.AutoTokenizer.from_pretrained(shapes.random_backbone("minilm")).save_pretrained(
-        folder
-    )
+    config = transformers.BertConfig(num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(shapes.random_backbone("minilm"))
+    tokenizer.save_pretrained(folder)
     return folder
 
 

@@ -100,9 +100,8 @@ def uia_training(side: str, options: Options) -> Side:
 
     from uia_jax.torch.twin import Twin
 
-    twin = Twin(backbone, towers, weight_maps.to_torch(params, interchange.name_table(towers))).to(
-        peer_device()
-    )
+    tensors = weight_maps.to_torch(params, interchange.name_table(towers))
+    twin = Twin(backbone, towers, tensors).to(peer_device())
 
     def groups(texts: list[str], tasks: np.ndarray | None) -> tuple[list[Any], np.ndarray]:
         """Inputs of texts of similar length, and the order that undoes the sorting."""

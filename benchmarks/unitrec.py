@@ -53,9 +53,8 @@ def _unitrec_peer(
 ) -> tuple[Any, Any, float]:
     from unitrec_jax.torch import twin as twins
 
-    twin = twins.Twin(config, spec, weight_maps.to_torch(params, weights.name_table(spec))).to(
-        peer_device()
-    )
+    tensors = weight_maps.to_torch(params, weights.name_table(spec))
+    twin = twins.Twin(config, spec, tensors).to(peer_device())
     inputs = twins.Inputs(
         *(each.to(peer_device()) for each in twins.inputs(examples, *AUTHORS_SHAPES[side]))
     )

@@ -49,9 +49,8 @@ def unfloated(ids: pa.Array) -> pa.Array:
     encoded = ids.dictionary_encode()
     if matches(encoded.dictionary, r"^-?\d+\.\d*[1-9]").any():
         return ids
-    return pc.replace_substring_regex(encoded.dictionary, r"^(-?\d+)\.0$", r"\1").take(
-        encoded.indices
-    )
+    whole = pc.replace_substring_regex(encoded.dictionary, r"^(-?\d+)\.0$", r"\1")
+    return whole.take(encoded.indices)
 
 
 def printed(value: Any) -> str:

@@ -38,9 +38,8 @@ class Results:
     def metrics(self) -> dict[str, dict[str, dict[str, float]]]:
         table: dict[str, dict[str, dict[str, float]]] = {}
         for section in self.sections:
-            table.setdefault(section.split, {})[section.task] = metrics.means(
-                section.systems[MODEL]
-            )
+            means = metrics.means(section.systems[MODEL])
+            table.setdefault(section.split, {})[section.task] = means
         return table
 
     def final(self) -> list[Section]:
@@ -87,9 +86,8 @@ def save(workdir: Workdir, results: Results) -> None:
 def stored(workdir: Workdir) -> Results | None:
     """None if the evaluation has not finished, or its files are damaged."""
     try:
-        finished = files.exists(workdir / "metrics.json") and files.read_json(
-            workdir / "metrics.json"
-        )
+        path = workdir / "metrics.json"
+        finished = files.exists(path) and files.read_json(path)
         return load(workdir) if finished else None
     except files.Damaged:
         return None

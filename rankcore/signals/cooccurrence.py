@@ -50,9 +50,8 @@ class _ItemLinks:
 
     def _keys(self, request: Request) -> Keys:
         if request.task != RECOMMEND:
-            return np.array(request.items, int), np.ones(len(request.items)) / max(
-                len(request.items), 1
-            )
+            items = np.array(request.items, int)
+            return items, np.ones(len(items)) / max(len(items), 1)
         items, shares = strongest(*visiting.habits(request.history, self.decay), HISTORY_ITEMS)
         return (items, shares / shares.sum()) if len(items) else NO_KEYS
 
@@ -99,7 +98,7 @@ def _regressed(groups: scipy.sparse.csr_array, ridge: float) -> Links:
     """EASE (Steck 2019): a ridge regression of each item on all others, in closed form."""
     groups = _capped(_scaled(np.diff(groups.indptr) > 1, groups), 5 * MAX_GROUP)
     counts, rows = groups.power(2).sum(0), [NO_KEYS] * groups.shape[1]
-    items = np.sort(np.argsort(-counts, kind="stable")[: min(EASE_ITEMS, (counts > 0).sum())])
+    items = visiting.commonest(counts, EASE_ITEMS)
     if len(items):
         gram = (groups[:, items].T @ groups[:, items]).toarray()
         gram[np.diag_indices(len(items))] += ridge * counts[items].mean()

@@ -23,10 +23,6 @@ READ, FORECAST = 2500, 5000  # The most chosen items. Time grows with the square
 MAX_VISITS, VISITS_AT_A_TIME = 40_000, 4000  # The latest are learnt from.
 
 
-def _most(counts: np.ndarray, limit: int) -> np.ndarray:
-    return np.sort(np.argsort(-counts, kind="stable")[: min(limit, (counts > 0).sum())])
-
-
 def _unit(x: np.ndarray) -> np.ndarray:
     return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
 
@@ -54,12 +50,11 @@ class Forecast:
         visits = evidence.visits
         later = 1 + np.flatnonzero((np.diff(visits.users) == 0) & (visits.users[1:] >= 0))
         later = later[np.argsort(visits.times[later], kind="stable")[-MAX_VISITS:]]
-        weights_N = (visiting.recency(visits.times, HALF_LIFE) * visits.weights(np.inf) ** 0.5)[
-            later
-        ]
+        weights = visiting.recency(visits.times, HALF_LIFE) * visits.weights(np.inf) ** 0.5
+        weights_N = weights[later]
         pasts, chosen = _pasts(visits.users, later), visits.items[later]
-        read = _most(weights_N @ pasts @ visits.items, READ)
-        rows = _most(weights_N @ chosen, FORECAST)
+        read = visiting.commonest(weights_N @ pasts @ visits.items, READ)
+        rows = visiting.commonest(weights_N @ chosen, FORECAST)
         seen, chosen = visits.items[:, read], chosen[:, rows]
         gram, cross = (np.zeros((len(read), n), np.float32) for n in (len(read), len(rows)))
         for start in range(0, len(later), VISITS_AT_A_TIME):

@@ -80,9 +80,8 @@ class Histories:
         rows = rows[np.lexsort((events.time[rows], events.user[rows]))]
         lengths = np.bincount(events.user[rows], minlength=len(events.users))
         asked, requests = np.unique(events.request[rows], return_inverse=True)
-        texts = pa.concat_arrays([items.texts, events.queries]).take(
-            pa.array(asked, mask=asked < 0)
-        )
+        entities = pa.concat_arrays([items.texts, events.queries])
+        texts = entities.take(pa.array(asked, mask=asked < 0))
         chosen = Ragged.from_lengths(events.item[rows], lengths)
         columns = events.time[rows], events.task[rows], requests.astype(np.int32)
         return cls(events.users, chosen, *columns, texts.fill_null(""))

@@ -72,6 +72,11 @@ def flags(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> scip
     return matrix
 
 
+def commonest(counts: np.ndarray, limit: int) -> np.ndarray:
+    """The items with the highest counts above zero, ascending."""
+    return np.sort(np.argsort(-counts, kind="stable")[: min(limit, (counts > 0).sum())])
+
+
 def habits(history: History, decay: float) -> tuple[np.ndarray, np.ndarray]:
     """The history's items, ascending, and the share of its visits that had each.
 

@@ -22,9 +22,8 @@ IDLE_SECONDS = 75  # Longer than a load balancer keeps a connection, so that it 
 def _bound(host: str, port: int) -> socket.socket:
     """Before the model loads, so that a mistake shows at once. It does not listen yet."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[
-            0
-        ]
+        found = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)
+        family, kind, protocol, _, address = found[0]
         with contextlib.ExitStack() as stack:
             bound = stack.enter_context(socket.socket(family, kind, protocol))
             bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

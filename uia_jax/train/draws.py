@@ -40,9 +40,8 @@ def clicks(dataset: Dataset, tuning: Tuning, task: int) -> scipy.sparse.csr_arra
     mining, events, rows = tuning.mining, dataset.events, dataset.rows(TRAIN, task)
     requests, items = negatives.capped_pairs(dataset, mining.caps, task, mining.seed, 1)
     share = tuning.similar_share if task == SIMILAR else 1
-    kept = np.random.default_rng([mining.seed, 2]).permutation(len(items))[
-        : round(share * len(items))
-    ]
+    shuffled = np.random.default_rng([mining.seed, 2]).permutation(len(items))
+    kept = shuffled[: round(share * len(items))]
     codes = pair_codes(events.request[rows], events.item[rows])
     rows = rows[np.isin(codes, pair_codes(requests[kept], items[kept]))]
     counts = np.ones(len(rows), np.float32), (events.request[rows], events.item[rows])

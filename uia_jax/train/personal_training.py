@@ -97,9 +97,8 @@ def objective(
 
     def batch(step: int) -> list[Any]:
         chosen = rows[order(step)]
-        negatives = np.random.default_rng([seed, PHASE, step, 1]).integers(
-            len(items), size=len(chosen)
-        )
+        rng = np.random.default_rng([seed, PHASE, step, 1])
+        negatives = rng.integers(len(items), size=len(chosen))
         shown = np.concatenate([events.item[chosen], negatives]).astype(np.int32)
         allowed = (events.item[chosen, None] != shown) | np.eye(len(chosen), len(shown), dtype=bool)
         context = context_of([request_of(row) for row in chosen], encoded, items, own.history)

@@ -35,9 +35,8 @@ def by_towers(workshop: Workshop, tuning: Tuning, params: Params) -> Retrieve:
         return workshop.retriever(tuning.model, devices.replicate(params), tuning.judging.retrieval)
 
     def retrieve(task: int, requests: np.ndarray) -> Sequence[np.ndarray]:
-        labels = [task if options.mine_with_label or "heads" in params else NO_LABEL] * len(
-            requests
-        )
+        label = task if options.mine_with_label or "heads" in params else NO_LABEL
+        labels = [label] * len(requests)
         vectors = miner().encoder.requests([tokens[request] for request in requests], labels)
         return list(miner().catalogue.towers.index.search(vectors, options.depth)[1])
 

@@ -163,6 +163,5 @@ def train(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Sc
 
 def scorer(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Scorer:
     params = devices.replicate(workdir.load_weights(workdir.serving["weights"]))
-    return _Run(config, workdir, corpus, workdir.serving.get("engine")).reported(
-        params, workdir.serving
-    )
+    run = _Run(config, workdir, corpus, workdir.serving.get("engine"))
+    return run.reported(params, workdir.serving)

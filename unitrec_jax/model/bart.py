@@ -220,9 +220,8 @@ def losses(model: UniTRec, choices: int, params: Params, piece: Piece) -> dict[s
         logits["perplexity"] = scores[1] * jnp.clip(params["temperature"], 1 / limit, limit)
 
     def cross_entropy(logits_RxS: jax.Array) -> jax.Array:
-        grouped = logits_RxS[:, : piece.weights.shape[1] * choices].reshape(
-            *piece.weights.shape, choices
-        )
+        rows, examples = piece.weights.shape
+        grouped = logits_RxS[:, : examples * choices].reshape(rows, examples, choices)
         clicks = jnp.zeros(piece.weights.shape, jnp.int32)
         each = optax.softmax_cross_entropy_with_integer_labels(grouped, clicks)
         return (each * piece.weights).sum()

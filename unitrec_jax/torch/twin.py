@@ -111,9 +111,8 @@ class Twin(torch.nn.Module):
             losses = torch.nn.functional.cross_entropy(
                 logits, batch.targets.flatten(), reduction="none"
             )
-            scores["perplexity"] = -losses.view(len(states), -1).sum(1) / (
-                batch.targets != NOT_COUNTED
-            ).sum(1)
+            counted = (batch.targets != NOT_COUNTED).sum(1)
+            scores["perplexity"] = -losses.view(len(states), -1).sum(1) / counted
         return {head: each.view(len(batch.history), -1) for head, each in scores.items()}
 
     def loss(self, batch: Inputs) -> torch.Tensor:
