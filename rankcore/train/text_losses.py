@@ -1,7 +1,7 @@
 """Losses that read texts only through their vectors, and the gradient that a CPU takes of them.
 
-A CPU compiles slowly and has a small cache. So it encodes a batch a slice of rows at a time, and
-two programs then serve every tower and every size of batch.
+A CPU compiles slowly and has a small cache. So it encodes a large batch a slice of rows at a time,
+and two programs then serve every tower and every size of batch.
 """
 
 import dataclasses
@@ -20,6 +20,7 @@ from rankcore.runtime.devices import Params
 from rankcore.text import packing
 
 MIN_TOKENS, TOKENS_PER_CORE = 512, 256  # Of a slice.
+MIN_SLICES = 4  # A smaller batch goes whole, since filling up its last slice would cost too much.
 # Only these are kept for the backward pass. The rest is as quick to compute again as to read.
 PRODUCTS = jax.checkpoint_policies.dots_saveable
 
@@ -81,7 +82,8 @@ class SlicedGradient:
             return jax.tree.map(jnp.add, total, *pullback(cotangent))
 
         jit = functools.partial(devices.jit, compiler_options=devices.gradient_options())
-        self._loss, self._forward = loss, jit(forward)
+        self._loss, self._tokens = loss, max(MIN_TOKENS, TOKENS_PER_CORE * devices.cores())
+        self._whole, self._forward = jit(jax.value_and_grad(loss)), jit(forward)
         self._backward = jit(backward, donate_argnums=0)
         self._head = jit(jax.value_and_grad(loss.of_vectors, argnums=(0, 1)))
 
@@ -91,8 +93,7 @@ class SlicedGradient:
         """The slices, the vectors of their slots, and each text's slot."""
         first, room = next(iter(texts.values())).rows, self._loss.chunk_rows or np.inf
         width, slots = first.tokens.shape[1], first.starts.shape[1]
-        tokens = max(MIN_TOKENS, TOKENS_PER_CORE * devices.cores(), width)
-        size = int(min(room, tokens // width))
+        size = int(min(room, max(1, self._tokens // width)))
         slices: list[Slice] = []
         vectors, places = [], []
         for name, packed in texts.items():
@@ -104,6 +105,8 @@ class SlicedGradient:
         return slices, np.stack(vectors), np.concatenate(places)
 
     def __call__(self, params: Params, piece: Any) -> tuple[jax.Array, Params]:
+        if sum(packed.rows.tokens.size for packed in piece.texts) < MIN_SLICES * self._tokens:
+            return self._whole(params, piece)
         texts = dict(zip(self._loss.towers, jax.tree.map(np.asarray, piece.texts), strict=True))
         slices, vectors, places = self._encode(params, texts)
         by_slot = vectors.reshape(-1, vectors.shape[-1])

@@ -33,11 +33,17 @@ def parts(bert_folder):
     return towers.text_loss(), devices.replicate(model.params), batch
 
 
+@pytest.fixture(autouse=True)
+def small_slices(monkeypatch):
+    monkeypatch.setattr(text_losses, "MIN_TOKENS", 128)
+    monkeypatch.setattr(text_losses, "TOKENS_PER_CORE", 0)
+
+
 def flat(grads):
     return dict(enumerate(jax.tree.leaves(grads)))
 
 
-@pytest.mark.parametrize(("chunk_rows", "remat"), [(None, False), (3, True)])
+@pytest.mark.parametrize(("chunk_rows", "remat"), [(None, False), (1, True)])
 def test_it_is_the_whole_batch_gradient_with_dropout_and_repeated_texts(parts, chunk_rows, remat):
     loss, params, batch_of = parts
     requests, items = (batch := batch_of(2)).texts
