@@ -22,9 +22,8 @@ NULL_MARKERS = (
 WHOLE = r"(0|[1-9]\d{0,14})"
 NUMBER = rf"^[-+]?({WHOLE}(\.\d*)?|\.\d+)([eE][-+]\d\d?)?$"
 CURRENCY = r"[$€£¥₹]"
-FULL_WIDTH = (
-    r"^[\x{ff04}-\x{ff19}\x{ffe5}]+$"  # Digits and signs, as East Asian keyboards type them.
-)
+# Digits and signs, as East Asian keyboards type them.
+FULL_WIDTH = r"^[\x{ff04}-\x{ff19}\x{ffe5}]+$"
 # A decimal mark, and what then separates thousands.
 NOTATIONS = {".": r"[,'\x{a0}\x{202f}]", ",": r"[.'\x{a0}\x{202f}]"}
 
@@ -198,5 +197,7 @@ def strays(column: pa.Array) -> np.ndarray:
     if column.type != TEXT:
         return np.zeros(0, int)
     values = blanked(column.fill_null(""))
-    worded, numeric = matches(values, r"\pL"), matches(values, NUMBER)
+    if not (numeric := matches(values, NUMBER)).any():
+        return np.zeros(0, int)
+    worded = matches(values, r"\pL")
     return np.flatnonzero(worded & ~numeric & (numeric.sum() > 2 * worded.sum()))
