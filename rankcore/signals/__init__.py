@@ -6,7 +6,7 @@ from rankcore.signals.cooccurrence import Ease, Follows, Together, VisitEase
 from rankcore.signals.dense import Dense
 from rankcore.signals.forecast import Forecast
 from rankcore.signals.popularity import Popularity, Recent, Trend
-from rankcore.signals.repeats import Repeats, Staples
+from rankcore.signals.repeats import Due, Repeats, Staples
 from rankcore.signals.votes import Chosen, Namesakes, Neighbours
 
 SIGNALS: dict[str, type[Signal]] = {
@@ -22,6 +22,7 @@ SIGNALS: dict[str, type[Signal]] = {
     VisitEase.name: VisitEase,
     Forecast.name: Forecast,
     Repeats.name: Repeats,
+    Due.name: Due,
     Staples.name: Staples,
     Chosen.name: Chosen,
     Neighbours.name: Neighbours,

@@ -37,6 +37,27 @@ class Repeats:
 
 
 @dataclasses.dataclass(frozen=True)
+class Due:
+    """What the user has had, but not on their last visit. Of that they may still have enough."""
+
+    name: ClassVar[str] = "due"
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Self:
+        return cls()
+
+    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
+        for request in requests:
+            history = request.history
+            latest = history.times == history.times.max(initial=-np.inf)
+            items = np.setdiff1d(history.items, history.items[latest])
+            yield among(request, items, np.ones(len(items)), depth)
+
+    def update(self, change: Change) -> Self:
+        return self
+
+
+@dataclasses.dataclass(frozen=True)
 class Staples:
     """For an item that the user has had, how often others had it again on a later visit."""
 

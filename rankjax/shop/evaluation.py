@@ -32,6 +32,7 @@ TITLES = {
     "chosen": "Chosen for this request",
     "neighbours": "Chosen for neighbours by vector",
     "namesakes": "Chosen for neighbours by words",
+    "due": "Bought before the last visit",
     "staples": "Staples",
     "trend": "Trend",
     "recent": "Recent popularity",

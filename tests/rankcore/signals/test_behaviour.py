@@ -128,6 +128,13 @@ def test_staples_are_what_others_had_again():
     assert found[1] > found[2] > 0 == found[3]
 
 
+def test_an_item_is_due_unless_the_last_visit_had_it():
+    found = evidence([(0, 0, 1)])
+    assert np.flatnonzero(scores("due", found, after([1, 2], [3], [2, 4]))).tolist() == [1, 3]
+    assert not scores("due", found, after([1, 2])).any()
+    assert not scores("due", found, after()).any()
+
+
 def test_votes_come_from_the_request_or_from_those_like_it():
     queries, eye = ["red kettle", "dog lead"], np.eye(SIZE, dtype=np.float32)
     lines = [(0, 0, 1, 0), (1, 0, 1, 0), (2, 0, 2, 0), (3, 0, 7, 1)]
