@@ -1,4 +1,4 @@
-"""Approximate search: FAISS's inverted file of 4-bit codes, of which a query reads a few lists."""
+"""Approximate search: FAISS's inverted file of short codes, of which a query reads a few lists."""
 
 import bisect
 import dataclasses
@@ -18,7 +18,8 @@ FROM_ITEMS = 200_000  # Fewer are searched exactly in a few milliseconds.
 PROBES, AT, TARGET = 512, 10, 0.97  # On half of the probes, recall@AT must reach TARGET.
 ITEMS_PER_CENTROID, ITERATIONS = 40, 10  # Of k-means.
 BLOCK_ROWS = 2**16
-MIN_SHORTLIST = 100
+DIMENSIONS_PER_CODE = 4
+MIN_SHORTLIST = 200
 MAX_GROWTH = 1.25
 
 
@@ -28,8 +29,23 @@ def usable() -> bool:
     return not clashes and importlib.util.find_spec("faiss") is not None
 
 
+def suits(items: int, width: int) -> bool:
+    return items >= FROM_ITEMS and width % DIMENSIONS_PER_CODE == 0
+
+
 def _none() -> np.ndarray:
     return np.zeros(0, np.uint8)
+
+
+def _untrained(width: int, lists: int) -> Any:
+    """A query's time goes on reading, so centroids have 2 bits a dimension and items only 1."""
+    import faiss
+
+    recipe = f"IVF{lists}(PQ{width // 2}x4fs),PQ{width // DIMENSIONS_PER_CODE}x4fs"
+    index: Any = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
+    index.cp.niter, index.cp.min_points_per_centroid = ITERATIONS, 1
+    faiss.downcast_index(index.quantizer).pq.cp.min_points_per_centroid = 1  # Or it warns.
+    return index
 
 
 def _add(index: Any, vectors: Any, rows: np.ndarray, centre: np.ndarray) -> None:
@@ -46,7 +62,7 @@ def _search(index: Any, query: Query, lists: int) -> np.ndarray:
         bits = np.packbits(query.allowed, bitorder="little")
         selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
         options.sel = selector  # It only points at these two, so they need their names.
-    depth = max(MIN_SHORTLIST, 2 * query.depth)  # The codes only roughly order them.
+    depth = max(MIN_SHORTLIST, 3 * query.depth)  # The codes only roughly order them.
     rows = index.search(query.vector[None], depth, params=options)[1][0]
     return np.unique(rows[rows >= 0])
 
@@ -67,14 +83,11 @@ class Clusters:
         cls, vectors: np.ndarray, probes: np.ndarray, best: Callable[[np.ndarray], np.ndarray]
     ) -> Self:
         """`probes` are requests' vectors, and `best` gives the exact best rows of each."""
-        import faiss
 
         size, width = vectors.shape
         lists = round(2 * math.sqrt(size))
         progress.say(f"Building an approximate index of {size:,} items in {lists:,} lists.")
-        recipe = f"IVF{lists},PQ{width // 2}x4fs"
-        index: Any = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
-        index.cp.niter, index.cp.min_points_per_centroid = ITERATIONS, 1
+        index = _untrained(width, lists)
         rows = np.random.default_rng(0).permutation(size)[: ITEMS_PER_CENTROID * lists]
         sample = vectors[np.sort(rows)]
         centre = sample.mean(0)

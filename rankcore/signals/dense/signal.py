@@ -59,7 +59,7 @@ class Dense:
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        if len(evidence.vectors) < clusters.FROM_ITEMS:
+        if not clusters.suits(*evidence.vectors.shape):
             return cls(evidence.vectors)
         probes = _probes(evidence)
         enough = len(probes) >= clusters.PROBES // 4

@@ -125,6 +125,11 @@ def test_the_approximate_index_keeps_its_recall_through_filters_updates_and_stor
     assert len(everything.rows) == 5000
 
 
+def test_only_large_catalogues_whose_vectors_split_into_codes_get_an_index():
+    assert clusters.suits(200_000, 384)
+    assert not clusters.suits(199_999, 384) and not clusters.suits(200_000, 150)
+
+
 def test_search_stays_exact_where_no_index_is_good_enough(monkeypatch):
     monkeypatch.setattr(clusters, "TARGET", 1.1)
     rng = np.random.default_rng(0)
