@@ -95,6 +95,7 @@ class Heads:
     learning_rate: float = setting(1e-2, low=0)
     epochs: int = setting(40, low=1)
     noise: float = setting(0.4, low=0)
+    search_scale: float = setting(1.5, low=0)  # A query picks out fewer items than a shelf holds.
     time_share: float = setting(0.6, low=0, high=1)  # Of `train.cpu_minutes`.
     tuned: Literal["auto", "request", "both"] = "auto"  # The towers that `phases=2` then trains.
 
@@ -153,7 +154,7 @@ def recommended() -> UiaConfig:
         evaluation=Evaluation(exclude_self=True),
         train=TrainConfig(
             batch_size=64,
-            learning_rate=3e-5,
+            learning_rate=6e-5,
             fresh_learning_rate=1e-4,
             epochs=3,
             cpu_minutes=8,

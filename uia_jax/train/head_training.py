@@ -3,7 +3,7 @@
 Axes: T tasks, B requests of a task, C candidate items, D width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from rankcore.data.schema import TASKS
+from rankcore.data.schema import SEARCH, TASKS
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.signals.blend import Ranking
@@ -49,14 +49,21 @@ def _piece(
     return [Piece(texts, frozen, even * (noise * 12**0.5), draw.targets, draw.offsets)]
 
 
+def _scales(fitting: Fitting, towers: Towers, tasks: Sequence[int]) -> dict[int, float]:
+    """What each task's logits are multiplied by."""
+    search = fitting.heads.search_scale
+    return {task: towers.scale * (search if task == SEARCH else 1) for task in tasks}
+
+
 def _loss(
-    towers: Towers, tasks: Sequence[int], params: Params, vectors: Any, piece: Piece
+    scales: Mapping[int, float], cosine: bool, params: Params, vectors: Any, piece: Piece
 ) -> jax.Array:
-    names = [heads.name_of(params["heads"], task) for task in (*tasks, None)]
-    ends = len(piece.targets) // len(tasks) * np.arange(1, len(names))
+    names = [heads.name_of(params["heads"], task) for task in (*scales, None)]
+    ends = len(piece.targets) // len(scales) * np.arange(1, len(names))
     parts = zip(names, jnp.split(vectors, ends), jnp.split(piece.noise, ends), strict=True)
-    *requests, items = (heads.apply(params["heads"], *part, towers.cosine) for part in parts)
-    logits = towers.scale * jnp.concatenate(requests) @ items.T + piece.offsets
+    *requests, items = (heads.apply(params["heads"], *part, cosine) for part in parts)
+    scaled = [scale * part for scale, part in zip(scales.values(), requests, strict=True)]
+    logits = jnp.concatenate(scaled) @ items.T + piece.offsets
     return optax.softmax_cross_entropy(logits, piece.targets).mean()
 
 
@@ -97,11 +104,11 @@ def on_frozen_vectors(
         vectors = np.concatenate([frozen.requests(draw.requests.ravel()), frozen.items[draw.items]])
         return _piece((), vectors, draw, noise, fitting.tuning.mining.seed, phase, step)
 
-    (sample,) = batch(0)
+    (sample,), scales = batch(0), _scales(fitting, towers, draws.tasks)
     weights = sum(leaf.size for leaf in jax.tree.leaves(initial)) / (1 + len(draws.tasks))
     return loop.Objective(
         {"heads": initial},
-        lambda params, piece: _loss(towers, draws.tasks, params, piece.frozen, piece),
+        lambda params, piece: _loss(scales, towers.cosine, params, piece.frozen, piece),
         batch,
         draws.steps_per_epoch,
         2.0 * (len(sample.frozen) * weights + sample.targets.size * towers.width),
@@ -151,7 +158,7 @@ def with_towers(
 
     def of_vectors(params: Params, encoded: jax.Array, piece: Piece) -> jax.Array:
         vectors = jnp.concatenate([towers.unit(encoded), piece.frozen])
-        return _loss(towers, draws.tasks, params, vectors, piece)
+        return _loss(_scales(fitting, towers, draws.tasks), towers.cosine, params, vectors, piece)
 
     network, names = towers.spec.module(towers.remat), towers.names if both else ["request"]
     validate, fixed = stages.validator(workshop, tuning), devices.replicate(stored)

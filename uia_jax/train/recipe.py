@@ -15,8 +15,8 @@ from uia_jax.train.settings import Fitting
 from uia_jax.train.workshop import UNTUNED, Workshop
 
 LINEAR, HIDDEN, TOWERS, REFIT = 1, 2, 3, 5  # The phases' numbers; 4 is personalization's.
-# A linear map is learnt in a tenth of the hidden layer's time, and overshoots at its rate.
-LINEAR_SHARE, LINEAR_RATE = 0.1, 0.1
+# A linear map overfits in the hidden layer's epochs, and overshoots at its rate.
+LINEAR_SHARE, LINEAR_RATE = 0.2, 0.1
 REFIT_SHARE, REFIT_RATE = 0.3, 0.3
 
 
