@@ -44,7 +44,8 @@ def _untrained(width: int, lists: int) -> Any:
     recipe = f"IVF{lists}(PQ{width // 2}x4fs),PQ{width // DIMENSIONS_PER_CODE}x4fs"
     index: Any = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
     index.cp.niter, index.cp.min_points_per_centroid = ITERATIONS, 1
-    faiss.downcast_index(index.quantizer).pq.cp.min_points_per_centroid = 1  # Or it warns.
+    centroids: Any = faiss.downcast_index(index.quantizer)
+    centroids.pq.cp.min_points_per_centroid = 1  # Or it warns.
     return index
 
 
