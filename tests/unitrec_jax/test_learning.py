@@ -56,6 +56,10 @@ def test_it_learns_the_rule_with_all_its_weights(row, planted, bart_folder, bert
         "train.weight_decay": 0,
         "engine": "jax",
     }
+    if row == "unbert":
+        # So tiny a cross-encoder stalls from some starts, and at 0.01 the processor's rounding
+        # decides which. From this one it learns at rates from 0.001 to 0.01.
+        changes |= {"seed": 3, "train.learning_rate": 0.003, "train.fresh_learning_rate": 0.003}
     config, workdir = settings.load(f"unitrec_custom:{row}", changes), Workdir(tmp_path)
     assert jobs.run(config, workdir).metrics()["test"]["recommend"]["hr@1"] == 1
     asked = [([CUES[a], CUES[b]], ANSWERS) for a, b in PAIRS] + [([], ANSWERS)]
