@@ -4,7 +4,7 @@ A value is its name in the graph. Axes: B texts, L their length, T = B x L token
 H heads, F features of a head. States are [T, D].
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -20,6 +20,9 @@ TOKENS, TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
 OPSET, IR_VERSION, CONTRIB = 20, 9, "com.microsoft"
 LEVELS, MIDDLE = 127, np.uint8(128)
 HIDDEN = np.float32(-1e30)  # Added to the logit of a key that must not be seen.
+# A logit so far below the largest weighs 1e-26. Any lower, and Intel processors take nine times as
+# long over the softmax, whose exponentials underflow.
+NEGLIGIBLE = 60.0
 FLOAT32, INT64 = 1, 7  # Among ONNX's codes for types.
 INLINE_BYTES = 1024  # Shapes and axes must be in the graph itself.
 
@@ -61,7 +64,7 @@ class Graph:
             self._quantized[x_TxD] = levels, self("Unsqueeze", scales_T, [1])
         return self._quantized[x_TxD]
 
-    def product(self, x_TxD: Value, kernel: np.ndarray) -> Value:
+    def _multiply(self, x_TxD: Value, kernel: np.ndarray) -> Value:
         if self.weights == "float32":
             return self("MatMul", x_TxD, kernel)
         x, x_scales = self._quantize(x_TxD)
@@ -71,6 +74,14 @@ class Graph:
             levels, zero = levels.view(np.uint8) ^ MIDDLE, [MIDDLE]
         inputs = x, levels, x_scales, scales, MIDDLE, *zero
         return self("MatMulIntegerToFloat", *inputs, domain=CONTRIB)
+
+    def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:
+        """The product, so many columns at a time."""
+        for start in range(0, kernel.shape[1], columns):
+            yield self._multiply(x_TxD, kernel[:, start : start + columns])
+
+    def product(self, x_TxD: Value, kernel: np.ndarray) -> Value:
+        return next(self.products(x_TxD, kernel, kernel.shape[1]))
 
     def linear(self, x_TxD: Value, dense: Params) -> Value:
         if "bias" not in dense:
@@ -172,8 +183,11 @@ class TextGraph(Graph):
     def attend(self, layer: LayerSpec, queries: Value, memory: Memory, bias: Value | None) -> Value:
         """From states, already scaled, to states. `bias` broadcasts to [B, H, L, K]."""
         logits = self("MatMul", self._heads(layer, queries, 0, 2, 1, 3), memory[0])
-        for term in filter(None, (bias, self._padding_Bx1x1xL)):
+        for term in (terms := list(filter(None, (bias, self._padding_Bx1x1xL)))):
             logits = self("Add", logits, term)
+        if terms:
+            floor = self("Sub", self("ReduceMax", logits, [-1]), NEGLIGIBLE)
+            logits = self("Max", logits, floor)
         mixed = self("MatMul", self("Softmax", logits), memory[1])
         return self("Reshape", self("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, layer.width])
 

@@ -4,7 +4,8 @@ Those features would set the scale and round the others away, so they stay in fl
 al. 2022). The network is written twice: once to find them, and once to keep them apart.
 """
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -25,9 +26,9 @@ class Watching(TextGraph):
         super().__init__()
         self.multiplied: list[Value] = []
 
-    def product(self, x_TxD: Value, kernel: np.ndarray) -> Value:
+    def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:
         self.multiplied.append(x_TxD)
-        return super().product(x_TxD, kernel)
+        return super().products(x_TxD, kernel, columns)
 
 
 class Sparing(TextGraph):
@@ -37,9 +38,11 @@ class Sparing(TextGraph):
         super().__init__(weights)
         self._loud = map(_loudest, samples)
 
-    def product(self, x_TxD: Value, kernel: np.ndarray) -> Value:
+    def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:
         loud = np.union1d(next(self._loud), _loudest(kernel.T))
         quiet_D = np.ones(len(kernel), np.float32)
         quiet_D[loud] = 0
-        rounded = super().product(self("Mul", x_TxD, quiet_D), kernel * quiet_D[:, None])
-        return self("Gemm", self("Gather", x_TxD, loud, axis=1), kernel[loud], rounded)
+        rounded = super().products(self("Mul", x_TxD, quiet_D), kernel * quiet_D[:, None], columns)
+        spared = self("Gather", x_TxD, loud, axis=1)
+        for start, block in zip(itertools.count(0, columns), rounded):
+            yield self("Gemm", spared, kernel[loud, start : start + columns], block)

@@ -34,7 +34,9 @@ def _rows_by_kernel(x_TxD: jax.Array, kernel_DxE: jax.Array) -> jax.Array:
 def _rows_by_kernel_jvp(operands: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     (x, kernel), (dx, dkernel) = operands, tangents
     # XLA's fast CPU kernels take no transposed left operand, so the gradient is given a real copy.
-    x_DxT = jax.lax.optimization_barrier(x.T.ravel()).reshape(x.T.shape)
+    # The inner barrier keeps what computes `x` out of the copy's slow, strided loop.
+    barrier = jax.lax.optimization_barrier
+    x_DxT = barrier(barrier(x).T.ravel()).reshape(x.T.shape)
     return x @ kernel, dx @ kernel + jnp.einsum("dt,de->te", x_DxT, dkernel)
 
 

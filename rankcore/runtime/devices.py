@@ -15,6 +15,19 @@ from rankcore.runtime import hosts
 T = TypeVar("T")
 Params = dict[str, Any]
 
+# Options of XLA's CPU compiler. It would drop the barriers that remat, dropout and dense layers
+# rely on, and use half of AVX-512's width.
+CPU_GRADIENT = {
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    "xla_cpu_prefer_vector_width": 512,
+}
+# For a program of which each core runs its own: its steps stay whole and in order.
+CPU_LANE = CPU_GRADIENT | {
+    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
 
 def count() -> int:
     return jax.device_count()
@@ -41,9 +54,8 @@ def inference_tokens(configured: int | None) -> int:
     return configured or (1024 if on_cpu() else 32768)
 
 
-def gradient_options() -> dict[str, str | bool] | None:
-    """XLA for CPUs would drop the barriers that remat, dropout and dense layers rely on."""
-    return {"xla_disable_hlo_passes": "cse_barrier_expander"} if on_cpu() else None
+def gradient_options() -> dict[str, Any] | None:
+    return CPU_GRADIENT if on_cpu() else None
 
 
 def sharding(*axes: str | None) -> NamedSharding:

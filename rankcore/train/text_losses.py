@@ -1,13 +1,16 @@
 """Losses that read texts only through their vectors, and the gradient that a CPU takes of them.
 
 A CPU compiles slowly and has a small cache. So it encodes a large batch a slice of rows at a time,
-and two programs then serve every tower and every size of batch.
+and two programs then serve every tower and every size of batch. Slices run side by side, in a lane
+for each core: cores that share one slice spend a third of their time on each other.
 """
 
+import concurrent.futures
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -19,7 +22,8 @@ from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
 
-MIN_TOKENS, TOKENS_PER_CORE = 512, 256  # Of a slice.
+SLICE_TOKENS = 512
+MAX_LANES = 8  # Each holds a gradient of its own.
 MIN_SLICES = 4  # A smaller batch goes whole, since filling up its last slice would cost too much.
 # Only these are kept for the backward pass. The rest is as quick to compute again as to read.
 PRODUCTS = jax.checkpoint_policies.dots_saveable
@@ -48,19 +52,30 @@ class TextLoss:
         return self.of_vectors(params, self.vectors(params, piece), piece)
 
 
-class Slice(NamedTuple):
+@dataclasses.dataclass
+class Slice:
     tower: str
     rows: packing.Rows
-    pullback: Any  # Holds the activations. None if there was no room for them.
+    kept: bool  # Whether there is room for its activations. If not, it is encoded twice.
+    pullback: Any = None  # Holds them.
 
 
-def _slices(rows: packing.Rows, size: int) -> list[packing.Rows]:
-    """Without the empty rows at the end. The last is filled up with rows that nothing reads."""
-    used = np.flatnonzero((rows.segments >= 0).any(1))[-1] + 1
-    return [
-        packing.Rows(*(array.take(range(start, start + size), 0, mode="clip") for array in rows))
-        for start in range(0, used, size)
-    ]
+def _sliced(
+    texts: Mapping[str, packing.Packed], chunk_rows: int | None
+) -> tuple[list[Slice], np.ndarray]:
+    """The towers' rows in slices of one size, and each text's place among all their slots."""
+    first, room = next(iter(texts.values())).rows, chunk_rows or np.inf
+    width, slots = first.tokens.shape[1], first.starts.shape[1]
+    size = int(min(room, max(1, SLICE_TOKENS // width)))
+    slices: list[Slice] = []
+    places = []
+    for name, packed in texts.items():
+        places.append(packed.places + len(slices) * size * slots)
+        used = np.flatnonzero((packed.rows.segments >= 0).any(1))[-1] + 1
+        for start in range(0, used, size):  # The last is filled up with rows that nothing reads.
+            rows = (array.take(range(start, start + size), 0, mode="clip") for array in packed.rows)
+            slices.append(Slice(name, packing.Rows(*rows), (len(slices) + 1) * size <= room))
+    return slices, np.concatenate(places)
 
 
 class SlicedGradient:
@@ -82,42 +97,46 @@ class SlicedGradient:
             return jax.tree.map(jnp.add, total, *pullback(cotangent))
 
         jit = functools.partial(devices.jit, compiler_options=devices.gradient_options())
-        self._loss, self._tokens = loss, max(MIN_TOKENS, TOKENS_PER_CORE * devices.cores())
-        self._whole, self._forward = jit(jax.value_and_grad(loss)), jit(forward)
-        self._backward = jit(backward, donate_argnums=0)
+        in_lane = functools.partial(devices.jit, compiler_options=devices.CPU_LANE)
+        self._loss, self._whole = loss, jit(jax.value_and_grad(loss))
+        self._forward, self._backward = in_lane(forward), in_lane(backward, donate_argnums=0)
         self._head = jit(jax.value_and_grad(loss.of_vectors, argnums=(0, 1)))
+        self._sum = jit(functools.partial(jax.tree.map, jnp.add), donate_argnums=0)
 
-    def _encode(
-        self, params: Params, texts: Mapping[str, packing.Packed]
-    ) -> tuple[list[Slice], np.ndarray, np.ndarray]:
-        """The slices, the vectors of their slots, and each text's slot."""
-        first, room = next(iter(texts.values())).rows, self._loss.chunk_rows or np.inf
-        width, slots = first.tokens.shape[1], first.starts.shape[1]
-        size = int(min(room, max(1, self._tokens // width)))
-        slices: list[Slice] = []
-        vectors, places = [], []
-        for name, packed in texts.items():
-            places.append(packed.places + len(slices) * size * slots)
-            for rows in _slices(packed.rows, size):
-                encoded, pullback = self._forward(params[name], rows)
-                vectors.append(np.asarray(encoded))
-                slices.append(Slice(name, rows, pullback if len(vectors) * size <= room else None))
-        return slices, np.stack(vectors), np.concatenate(places)
+    def _encode(self, params: Params, part: Slice) -> np.ndarray:
+        vectors, pullback = self._forward(params[part.tower], part.rows)
+        part.pullback = pullback if part.kept else None
+        return np.asarray(vectors)
+
+    def _pull_back(self, params: Params, lane: Sequence[tuple[Slice, np.ndarray]]) -> Params:
+        """The gradients of the towers that the lane's slices belong to."""
+        totals: Params = {}
+        for part, cotangent in lane:
+            tower = params[part.tower]
+            total = totals.get(part.tower) or jax.tree.map(jnp.zeros_like, tower)
+            pullback, part.pullback = part.pullback or self._forward(tower, part.rows)[1], None
+            totals[part.tower] = self._backward(total, tower, pullback, cotangent)
+            jax.block_until_ready(totals)  # Or queued slices would hold their activations.
+        return totals
 
     def __call__(self, params: Params, piece: Any) -> tuple[jax.Array, Params]:
-        if sum(packed.rows.tokens.size for packed in piece.texts) < MIN_SLICES * self._tokens:
+        if sum(packed.rows.tokens.size for packed in piece.texts) < MIN_SLICES * SLICE_TOKENS:
             return self._whole(params, piece)
         texts = dict(zip(self._loss.towers, jax.tree.map(np.asarray, piece.texts), strict=True))
-        slices, vectors, places = self._encode(params, texts)
-        by_slot = vectors.reshape(-1, vectors.shape[-1])
         others = {name: part for name, part in params.items() if name not in texts}
-        loss, (grads, by_text) = self._head(others, by_slot[places], piece._replace(texts=None))
-        cotangents = np.zeros_like(by_slot)
-        np.add.at(cotangents, places, by_text)
-        grads |= jax.tree.map(jnp.zeros_like, {name: params[name] for name in texts})
-        for cotangent in cotangents.reshape(vectors.shape):
-            name, rows, pullback = slices.pop(0)
-            pullback = pullback or self._forward(params[name], rows)[1]
-            grads[name] = self._backward(grads[name], params[name], pullback, cotangent)
-            jax.block_until_ready(grads[name])  # Or queued slices would hold their activations.
+        slices, places = _sliced(texts, self._loss.chunk_rows)
+        lanes = min(devices.cores(), MAX_LANES, sum(part.kept for part in slices))
+        with concurrent.futures.ThreadPoolExecutor(lanes) as pool:
+            vectors = np.stack(list(pool.map(functools.partial(self._encode, params), slices)))
+            by_slot = vectors.reshape(-1, vectors.shape[-1])
+            loss, (grads, by_text) = self._head(others, by_slot[places], piece._replace(texts=None))
+            cotangents = np.zeros_like(by_slot)
+            np.add.at(cotangents, places, by_text)
+            work = list(zip(slices, cotangents.reshape(vectors.shape), strict=True))
+            # Lanes have fixed shares, so that sums come in one order and a resume is exact.
+            ends = [len(work) * lane // lanes for lane in range(lanes + 1)]
+            shares = [work[start:end] for start, end in itertools.pairwise(ends)]
+            for totals in pool.map(functools.partial(self._pull_back, params), shares):
+                for name, total in totals.items():
+                    grads[name] = self._sum(grads[name], total) if name in grads else total
         return loss, grads

@@ -4,6 +4,8 @@ One graph turns a history into each decoder layer's keys and values. Another tak
 of candidates. Axes: E history tokens, T nodes of the trie, D width, V vocabulary.
 """
 
+import concurrent.futures
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,12 +17,16 @@ from rankcore.nn import graphs, outliers
 from rankcore.nn.graphs import TextGraph, Value
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
+from rankcore.text import packing
 from unitrec_jax.model import tries
 from unitrec_jax.model.bart import POSITION_OFFSET, BartSpec
 from unitrec_jax.model.framing import Candidate, History
 from unitrec_jax.model.queries import Scores
 
-NODES = 256  # Of a trie. More would make their attention to each other costly.
+# Of a trie, which one core decodes. Fewer would wait for the weights, and more would outgrow the
+# cache and make their attention to each other costly.
+MIN_NODES, NODES = 32, 128
+WORDS = 1024  # Whose logits are computed at a time, so that they stay in the cache.
 
 SAMPLES, SAMPLE_TOKENS, END = 12, 12, 2  # BART's end token also starts a candidate.
 
@@ -73,6 +79,12 @@ def _encoder(graph: TextGraph, spec: BartSpec, params: Params) -> Outputs:
     return {name: (each, shapes[name]) for name, each in zip(shapes, memories, strict=True)}
 
 
+def _log_total(graph: TextGraph, logits: Value) -> Value:
+    """[T, 1]. LogSoftmax is vectorised, and ReduceLogSumExp is not."""
+    firsts = (graph("Gather", each, [0], axis=1) for each in (logits, graph("LogSoftmax", logits)))
+    return graph("Sub", *firsts)
+
+
 def _decoder(graph: TextGraph, spec: BartSpec, params: Params) -> Outputs:
     """A node's type is its depth."""
     layer = spec.decoder
@@ -89,25 +101,23 @@ def _decoder(graph: TextGraph, spec: BartSpec, params: Params) -> Outputs:
     outputs: Outputs = {"states": (x, ["length", layer.width])}
     if spec.perplexity:
         needed = graph("Gather", x, graph.input("needed", np.int64, ["predicting"]))
-        logits = graph.product(needed, params["words"]["embedding"].T)
-        # LogSoftmax is vectorised, and ReduceLogSumExp is not.
-        firsts = (
-            graph("Gather", each, 0, axis=1) for each in (logits, graph("LogSoftmax", logits))
-        )
-        outputs["totals"] = graph("Sub", *firsts), ["predicting"]
+        blocks = graph.products(needed, params["words"]["embedding"].T, WORDS)
+        totals = graph("Concat", *(_log_total(graph, logits) for logits in blocks), axis=1)
+        outputs["totals"] = graph("Reshape", _log_total(graph, totals), [-1]), ["predicting"]
     return outputs
 
 
 class Scorer:
     def __init__(self, spec: BartSpec, params: Params, int8: bool = False) -> None:
-        def start(graph: TextGraph, write: Callable[..., Outputs]) -> Any:
-            return onnx.session(graph, write(graph, spec, self._params), devices.cores())
+        def start(graph: TextGraph, write: Callable[..., Outputs], threads: int) -> Any:
+            return onnx.session(graph, write(graph, spec, self._params), threads)
 
         self._spec, self._params = spec, jax.tree.map(np.asarray, params)
         weights: graphs.Weights = onnx.eight_bits() if int8 else "float32"
-        self._encoder = start(TextGraph(weights), _encoder)
+        self._cores = devices.cores()
+        self._encoder = start(TextGraph(weights), _encoder, self._cores)
         graph = outliers.Sparing(weights, self._samples()) if int8 else TextGraph()
-        self._decoder = start(graph, _decoder)
+        self._decoder = start(graph, _decoder, 1)
 
     def _samples(self) -> list[np.ndarray]:
         """What the decoder multiplies for made-up texts. Any texts make the same features loud."""
@@ -118,11 +128,9 @@ class Scorer:
         texts = np.random.default_rng(0).integers(self._spec.vocabulary, size=(SAMPLES, length))
         texts[:, 0] = texts[:, -1] = END
         offers = [tries.Offer(0, Candidate(text, places[: length - 1]), (0, 0)) for text in texts]
-        (trie,) = tries.tries(offers, texts.size)
+        (trie,) = tries.even_tries(offers, 1)
         memory = self._remember(History(texts[0], 0 * places[:length], places[:length]))
-        return onnx.session(graph, outputs, devices.cores()).run(
-            None, memory | self._nodes(trie)[0]
-        )
+        return onnx.session(graph, outputs, self._cores).run(None, memory | self._nodes(trie)[0])
 
     def _text(self, tokens: np.ndarray, types: np.ndarray) -> Arrays:
         return {
@@ -161,10 +169,14 @@ class Scorer:
 
     def __call__(self, history: History, candidates: Sequence[Candidate]) -> Scores:
         scores = Scores.empty(len(candidates), self._spec.discriminative, self._spec.perplexity)
-        memory = self._remember(history)
+        decode = functools.partial(self._decode, self._remember(history))
         offers = [tries.Offer(0, each, (0, at)) for at, each in enumerate(candidates)]
-        for trie in tries.tries(offers, max([NODES, *(len(each.tokens) for each in candidates)])):
-            trie.read(*self._decode(memory, trie), [scores])
+        nodes = sum(len(each.tokens) for each in candidates)
+        count = min(packing.round_up(nodes / NODES, self._cores), nodes // MIN_NODES)
+        work = tries.even_tries(offers, max(1, count))
+        with concurrent.futures.ThreadPoolExecutor(self._cores) as pool:
+            for trie, decoded in zip(work, pool.map(decode, work), strict=True):
+                trie.read(*decoded, [scores])
         return scores
 
 

@@ -61,16 +61,31 @@ class Trie:
                 scores[query].perplexity[at] = counted.sum() / max(len(counted), 1)
 
 
+def _ordered(offers: Sequence[Offer]) -> list[Offer]:
+    return sorted(offers, key=lambda each: (each.user, each.candidate.tokens.tobytes()))
+
+
 def tries(offers: Sequence[Offer], width: int) -> Iterator[Trie]:
     """Of at most `width` nodes, which no candidate exceeds."""
     trie = Trie()
-    for offer in sorted(offers, key=lambda each: (each.user, each.candidate.tokens.tobytes())):
+    for offer in _ordered(offers):
         if not trie.add(offer, width):
             yield trie
             trie = Trie()
             trie.add(offer, width)
     if trie.nodes:
         yield trie
+
+
+def even_tries(offers: Sequence[Offer], count: int) -> list[Trie]:
+    """At most `count`, which share the candidates' tokens about equally."""
+    total, done = sum(len(each.candidate.tokens) for each in offers), 0
+    found = [Trie() for _ in range(count)]
+    for offer in _ordered(offers):
+        length = len(offer.candidate.tokens)
+        found[(done + length // 2) * count // total].add(offer, total)
+        done += length
+    return [trie for trie in found if trie.nodes]
 
 
 def arrays(rows: Sequence[Trie], count: int, width: int) -> tuple[DecoderRows, Edges]:

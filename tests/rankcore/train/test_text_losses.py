@@ -35,8 +35,8 @@ def parts(bert_folder):
 
 @pytest.fixture(autouse=True)
 def small_slices(monkeypatch):
-    monkeypatch.setattr(text_losses, "MIN_TOKENS", 128)
-    monkeypatch.setattr(text_losses, "TOKENS_PER_CORE", 0)
+    monkeypatch.setattr(text_losses, "SLICE_TOKENS", 128)
+    monkeypatch.setattr(devices, "cores", lambda: 3)
 
 
 def flat(grads):
@@ -50,7 +50,9 @@ def test_it_is_the_whole_batch_gradient_with_dropout_and_repeated_texts(parts, c
     batch = batch._replace(texts=(requests, items._replace(places=np.sort(items.places) // 2 * 2)))
     expected, whole = jax.jit(jax.value_and_grad(loss))(params, batch)
     loss = dataclasses.replace(loss, model=loss.model.clone(remat=remat), chunk_rows=chunk_rows)
-    found, sliced = text_losses.SlicedGradient(loss)(params, batch)
+    gradient = text_losses.SlicedGradient(loss)
+    found, sliced = gradient(params, batch)
+    jax.tree.map(np.testing.assert_array_equal, gradient(params, batch)[1], sliced)
     assert float(found) == pytest.approx(float(expected), abs=1e-5)
     helpers.assert_close_to_largest(flat(sliced), flat(whole), 1e-5)
 

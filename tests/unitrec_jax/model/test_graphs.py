@@ -6,7 +6,8 @@ from rankcore.engines import onnx
 from rankcore.nn import graphs, outliers
 from tests.unitrec_jax.model.test_bart import TEXTS, build
 from unitrec_jax.model import graphs as bart_graphs
-from unitrec_jax.model import recommender
+from unitrec_jax.model import recommender, tries
+from unitrec_jax.model.framing import Candidate
 
 
 @pytest.mark.slow
@@ -14,7 +15,8 @@ from unitrec_jax.model import recommender
     "changes",
     [{"model.local_layers": 1}, {"model.perplexity": False}, {"model.discriminative": False}],
 )
-def test_onnx_gives_the_scores_of_jax(bart_folder, changes):
+def test_onnx_gives_the_scores_of_jax(bart_folder, changes, monkeypatch):
+    monkeypatch.setattr(bart_graphs, "WORDS", 48)
     model, params, query = build(bart_folder, **changes)
     rng = np.random.default_rng(0)
     params = jax.tree.map(lambda p: p + 0.1 * rng.standard_normal(p.shape, "f"), params)
@@ -46,10 +48,17 @@ def test_a_loud_feature_does_not_drown_the_others():
     x[:, 5] *= 300
 
     def error(graph):
-        y = graph.product(graph.input("x", np.float32, x.shape), kernel)
+        blocks = graph.products(graph.input("x", np.float32, x.shape), kernel, 24)
+        y = graph("Concat", *blocks, axis=1)
         text = dict.fromkeys([graphs.TOKENS, graphs.TYPES], np.zeros((1, 1), np.int64))
         (found,) = onnx.session(graph, {"y": (y, x.shape)}, 1).run(None, text | {"x": x})
         return np.abs(found - x @ kernel).mean()
 
     plain, sparing = graphs.TextGraph(onnx.eight_bits()), outliers.Sparing(onnx.eight_bits(), [x])
     assert error(sparing) < error(plain) / 20
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(1, [70]), (3, [20, 30, 20]), (20, [10] * 7)])
+def test_even_tries_share_out_every_candidate(count, sizes):
+    offers = [tries.Offer(0, Candidate(np.full(10, n), np.arange(9)), (0, n)) for n in range(7)]
+    assert [len(trie.nodes) for trie in tries.even_tries(offers, count)] == sizes
