@@ -22,9 +22,9 @@ from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
 
-SLICE_TOKENS = 512
+SLICE_TOKENS = 256  # Keeps a layer's activations in a core's own cache.
 MAX_LANES = 8  # Each holds a gradient of its own.
-MIN_SLICES = 4  # A smaller batch goes whole, since filling up its last slice would cost too much.
+MIN_SLICES = 8  # A smaller batch goes whole, since filling up its last slice would cost too much.
 # Only these are kept for the backward pass. The rest is as quick to compute again as to read.
 PRODUCTS = jax.checkpoint_policies.dots_saveable
 
@@ -101,6 +101,7 @@ class SlicedGradient:
         self._loss, self._whole = loss, jit(jax.value_and_grad(loss))
         self._forward, self._backward = in_lane(forward), in_lane(backward, donate_argnums=0)
         self._head = jit(jax.value_and_grad(loss.of_vectors, argnums=(0, 1)))
+        self._zeros = jit(functools.partial(jax.tree.map, jnp.zeros_like))
         self._sum = jit(functools.partial(jax.tree.map, jnp.add), donate_argnums=0)
 
     def _encode(self, params: Params, part: Slice) -> np.ndarray:
@@ -113,7 +114,7 @@ class SlicedGradient:
         totals: Params = {}
         for part, cotangent in lane:
             tower = params[part.tower]
-            total = totals.get(part.tower) or jax.tree.map(jnp.zeros_like, tower)
+            total = totals.get(part.tower) or self._zeros(tower)
             pullback, part.pullback = part.pullback or self._forward(tower, part.rows)[1], None
             totals[part.tower] = self._backward(total, tower, pullback, cotangent)
             jax.block_until_ready(totals)  # Or queued slices would hold their activations.

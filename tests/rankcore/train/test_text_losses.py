@@ -36,6 +36,7 @@ def parts(bert_folder):
 @pytest.fixture(autouse=True)
 def small_slices(monkeypatch):
     monkeypatch.setattr(text_losses, "SLICE_TOKENS", 128)
+    monkeypatch.setattr(text_losses, "MIN_SLICES", 4)
     monkeypatch.setattr(devices, "cores", lambda: 3)
 
 
