@@ -119,7 +119,8 @@ def main() -> None:
         print(f"{system:<56}" + "".join(f"  {t} {s:.3f}" for t, s in scores.items()), flush=True)
 
     config, ours = run("ours", **{"train.cpu_minutes": options.minutes})
-    _, untuned = run("untuned", **{"train.max_steps": 0, "previous": folder / "ours"})
+    plain = {"train.max_steps": 0, "keywords.rare_words": False, "previous": folder / "ours"}
+    _, untuned = run("untuned", **plain)
     dataset = records.load(Workdir(folder / "ours") / preparation.STAGE, Dataset)
     judging = Judging.of(config)
     valid, test = (judged(dataset, judging, split) for split in (VALID, TEST))

@@ -138,7 +138,7 @@ def recommended() -> UiaConfig:
         serve="auto",
         refit="auto",
         engine="auto",
-        keywords=Keywords(analyser="unicode", forgiving=True),
+        keywords=Keywords(analyser="unicode", forgiving=True, rare_words=True),
         data=UiaData(max_per_query=None, max_per_anchor=None),
         model=UiaModel(
             backbone="sentence-transformers/all-MiniLM-L6-v2",

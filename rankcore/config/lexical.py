@@ -55,6 +55,7 @@ class Keywords:
     analyser: Literal["basic", "unicode"] = "basic"  # How a text is cut into words.
     language: str = "english"  # Of the stemmer and the stop words.
     forgiving: bool = False  # Searches match ids, codes, prefixes and near spellings.
+    rare_words: bool = False  # An item's text, as a request, counts its rare words more.
 
 
 def language_named(name: str, key: str = "keywords.language") -> str:

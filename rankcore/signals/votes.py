@@ -136,7 +136,7 @@ class Namesakes(_Votes):
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
         ballots = list(_ballots(evidence))
-        plain = dataclasses.replace(evidence.keywords, forgiving=False)
+        plain = dataclasses.replace(evidence.keywords, forgiving=False, rare_words=False)
         indexes = {task: Bm25.build(texts, plain) for task, texts, _ in ballots}
         return cls({task: links for task, _, links in ballots}, indexes)
 

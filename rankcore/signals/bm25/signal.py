@@ -14,7 +14,7 @@ from rankcore.data.ragged import Ragged
 from rankcore.data.schema import SEARCH
 from rankcore.signals.base import Change, Evidence, Proposal
 from rankcore.signals.bm25.postings import Postings
-from rankcore.signals.bm25.scoring import Scorer, counts_behind
+from rankcore.signals.bm25.scoring import Scorer, counts_behind, rarity
 from rankcore.signals.bm25.searchbox import SearchBox
 from rankcore.signals.bm25.segments import Segment, extended
 from rankcore.signals.bm25.sums import Scores, best_sums
@@ -105,9 +105,18 @@ class Bm25:
         """A search with the catalogue's words in place of those that it lacks."""
         return self._box.corrected(text) if self.settings.forgiving else text
 
+    def _by_rarity(self, text: str) -> list[Scores]:
+        """A shopper chooses each word of a search, but most of a title's say little about it."""
+        terms = map(self._scorer.term, dict.fromkeys(self._analyser.terms(text)))
+        return [term.times(rarity(len(term), self.size)) for term in terms]
+
+    def _parts(self, request: Request) -> list[Scores]:
+        if request.task == SEARCH:
+            return (self._box.parts if self.settings.forgiving else self._as_written)(request.text)
+        return (self._by_rarity if self.settings.rare_words else self._as_written)(request.text)
+
     def _proposal(self, request: Request, depth: int) -> Proposal:
-        forgiven = self.settings.forgiving and request.task == SEARCH
-        parts = (self._box.parts if forgiven else self._as_written)(request.text)
+        parts = self._parts(request)
         rows, scores, score = best_sums(request, parts, self.size, depth)
         best = scores.max(initial=1e-9)
         own = np.intersect1d(request.barred, request.items) if len(request.barred) else NO_ROWS

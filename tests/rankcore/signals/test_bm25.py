@@ -12,7 +12,7 @@ import Stemmer
 from rankcore.config.lexical import Keywords
 from rankcore.data import tables
 from rankcore.data.ragged import Ragged
-from rankcore.data.schema import SEARCH, Items
+from rankcore.data.schema import SEARCH, SIMILAR, Items
 from rankcore.io import records
 from rankcore.signals.base import Change
 from rankcore.signals.bm25 import Bm25
@@ -150,3 +150,14 @@ def test_an_index_of_the_first_release_answers_as_before_and_after_updates(texts
     assert answers(stored) == answers(index)
     texts = ["blue tent 7", *texts[1:], "red kettles"]
     assert answers(updated(stored, texts, [0, len(texts) - 1])) == answers(Bm25.build(texts))
+
+
+@pytest.mark.parametrize(
+    ("rare_words", "task", "best"), [(True, SIMILAR, 1), (False, SIMILAR, 0), (True, SEARCH, 0)]
+)
+def test_a_title_s_rare_word_can_outweigh_its_common_ones(rare_words, task, best):
+    common = ["black case", "slim case", "black slim"] * 2
+    texts = ["black slim case", "nikon lens cap", *common, *["other thing"] * 12]
+    index = Bm25.build(texts, Keywords(rare_words=rare_words))
+    (found,) = index.propose([Request(task, "nikon slim black case")], 1)
+    assert found.rows.tolist() == [best]
