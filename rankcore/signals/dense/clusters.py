@@ -84,7 +84,6 @@ class Clusters:
         cls, vectors: np.ndarray, probes: np.ndarray, best: Callable[[np.ndarray], np.ndarray]
     ) -> Self:
         """`probes` are requests' vectors, and `best` gives the exact best rows of each."""
-
         size, width = vectors.shape
         lists = round(2 * math.sqrt(size))
         progress.say(f"Building an approximate index of {size:,} items in {lists:,} lists.")
