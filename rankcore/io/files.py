@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import json
 import os
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any, TypeAlias
@@ -21,6 +22,9 @@ os.environ.setdefault("EPATH_USE_TF", "0")  # Or an installed TensorFlow would h
 
 Path: TypeAlias = epath.Path
 PathLike = str | os.PathLike[str]
+
+# NumPy parses a header with `ast`, which is not thread-safe in early releases of Python 3.11.
+_PARSING = threading.Lock()
 
 
 class Damaged(UserError):
@@ -96,7 +100,7 @@ def _is_damage(path: Path, error: Exception) -> bool:
     """As opposed to a fault of the machine or the storage, which may pass."""
     if isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError):
         return True
-    if isinstance(error, MemoryError | TimeoutError | ConnectionError):
+    if isinstance(error, MemoryError | SystemError | TimeoutError | ConnectionError):
         return False
     if isinstance(error, OSError) and (error.errno or "os error" in str(error)):
         return False
@@ -146,7 +150,7 @@ def write_array(path: Path, array: np.ndarray) -> None:
 
 def read_array(path: Path) -> np.ndarray:
     """Memory-mapped where the file is on a disk."""
-    with reading_stored(path):
+    with reading_stored(path), _PARSING:
         if is_local(path):
             return np.asarray(np.load(path, mmap_mode="r"))
         with path.open("rb") as file:

@@ -70,7 +70,9 @@ def test_files_without_checksums_load_and_are_sound_until_they_do_not_open(folde
     assert not records.sound(folder)
 
 
-@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.EIO, "Input/output error")])
+@pytest.mark.parametrize(
+    "error", [MemoryError(), SystemError(), OSError(errno.EIO, "Input/output error")]
+)
 def test_a_passing_fault_is_not_damage(folder, monkeypatch, error):
     def failing(blocks):
         raise error
