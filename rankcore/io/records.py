@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import types
 import typing
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -89,6 +90,8 @@ READERS = {".npy": files.read_array, ".parquet": _read_table, ".safetensors": _o
 
 def decode(folder: files.Path, kind: Any, entry: Any) -> Any:
     """The value of type `kind` that an entry of the folder's manifest stands for."""
+    if entry is not None and isinstance(kind, types.UnionType):
+        kind = typing.get_args(kind)[0]  # Of `X | None`.
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
         kinds = typing.get_type_hints(kind)
         return kind(**{name: decode(folder, kinds[name], value) for name, value in entry.items()})

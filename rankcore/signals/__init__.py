@@ -1,7 +1,8 @@
 """Ways to propose and score items, by the name that blends and stored catalogues give them."""
 
+from rankcore.signals.backtested import Companions, Outlook
 from rankcore.signals.base import Signal
-from rankcore.signals.bm25 import Bm25, Phrases
+from rankcore.signals.bm25 import Bm25, Glossary, Phrases
 from rankcore.signals.cooccurrence import Ease, Follows, Together, VisitEase
 from rankcore.signals.dense import Dense
 from rankcore.signals.forecast import Forecast
@@ -13,6 +14,7 @@ SIGNALS: dict[str, type[Signal]] = {
     Dense.name: Dense,
     Bm25.name: Bm25,
     Phrases.name: Phrases,
+    Glossary.name: Glossary,
     Popularity.name: Popularity,
     Recent.name: Recent,
     Trend.name: Trend,
@@ -21,6 +23,8 @@ SIGNALS: dict[str, type[Signal]] = {
     Ease.name: Ease,
     VisitEase.name: VisitEase,
     Forecast.name: Forecast,
+    Companions.name: Companions,
+    Outlook.name: Outlook,
     Repeats.name: Repeats,
     Due.name: Due,
     Staples.name: Staples,

@@ -21,7 +21,7 @@ MAX_GROUP = 200
 EASE_ITEMS = 5000  # The most chosen ones. Its cost grows with the cube of this.
 
 
-def _capped(groups: scipy.sparse.csr_array, limit: int) -> scipy.sparse.csr_array:
+def capped(groups: scipy.sparse.csr_array, limit: int) -> scipy.sparse.csr_array:
     """Thins each row at random to about `limit` entries."""
     sizes, thinned = np.diff(groups.indptr), groups.copy()
     thinned.data *= np.random.default_rng(0).random(groups.nnz) * np.repeat(sizes, sizes) < limit
@@ -29,7 +29,7 @@ def _capped(groups: scipy.sparse.csr_array, limit: int) -> scipy.sparse.csr_arra
     return thinned
 
 
-def _scaled(weights: np.ndarray, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+def scaled(weights: np.ndarray, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
     return scipy.sparse.diags_array(weights.astype(np.float32)) @ matrix
 
 
@@ -37,13 +37,13 @@ def _chances(
     weights: np.ndarray, asked: scipy.sparse.csr_array, then: scipy.sparse.csr_array
 ) -> Links:
     """Of an item in a row of `then`, given this one in the same row of `asked`."""
-    given = _scaled(weights * (np.diff(then.indptr) > 0), asked).T.tocsr()
+    given = scaled(weights * (np.diff(then.indptr) > 0), asked).T.tocsr()
     prior = SHRINKAGE * (given.data.mean() if given.nnz else 1)
-    return Links.between_items(_scaled(1 / (given.sum(1) + prior), given), then)
+    return Links.between_items(scaled(1 / (given.sum(1) + prior), given), then)
 
 
 @dataclasses.dataclass(frozen=True)
-class _ItemLinks:
+class ItemLinks:
     decay: ClassVar[float]  # Of a history's visits.
 
     links: Links
@@ -62,7 +62,7 @@ class _ItemLinks:
         return self
 
 
-class Together(_ItemLinks):
+class Together(ItemLinks):
     """The chance of an item in a visit that has this one. Recent visits count more."""
 
     name: ClassVar[str] = "together"
@@ -71,11 +71,11 @@ class Together(_ItemLinks):
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
         visits = evidence.visits
-        groups = _capped(_scaled(visits.sizes > 1, visits.items), MAX_GROUP)
+        groups = capped(scaled(visits.sizes > 1, visits.items), MAX_GROUP)
         return cls(_chances(visits.weights(TOGETHER_HALF_LIFE), groups, groups))
 
 
-class Follows(_ItemLinks):
+class Follows(ItemLinks):
     """The chance of an item in the user's next few visits."""
 
     name: ClassVar[str] = "follows"
@@ -85,7 +85,7 @@ class Follows(_ItemLinks):
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
         visits = evidence.visits
-        groups = _capped(_scaled(visits.users >= 0, visits.items), MAX_GROUP // 4)
+        groups = capped(scaled(visits.users >= 0, visits.items), MAX_GROUP // 4)
         ahead = scipy.sparse.csr_array((len(visits), len(visits)), dtype=np.float32)
         for lag in range(1, min(cls.LAGS + 1, len(visits))):
             same = (visits.users[lag:] == visits.users[:-lag]) * np.float32(0.5**lag)
@@ -94,22 +94,30 @@ class Follows(_ItemLinks):
         return cls(_chances(weights, groups, ahead @ groups))
 
 
+def ease(gram: np.ndarray, ridge: float) -> np.ndarray:
+    """EASE (Steck 2019): a ridge regression of each item on all others, in closed form.
+
+    `ridge` is in units of the mean of the diagonal. `gram` is overwritten.
+    """
+    gram[np.diag_indices(len(gram))] += ridge * (gram.diagonal().mean() or 1)
+    weights = scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos")
+    weights /= -weights.diagonal()
+    np.fill_diagonal(weights, 0)
+    return weights
+
+
 def _regressed(groups: scipy.sparse.csr_array, ridge: float) -> Links:
-    """EASE (Steck 2019): a ridge regression of each item on all others, in closed form."""
-    groups = _capped(_scaled(np.diff(groups.indptr) > 1, groups), 5 * MAX_GROUP)
+    groups = capped(scaled(np.diff(groups.indptr) > 1, groups), 5 * MAX_GROUP)
     counts, rows = groups.power(2).sum(0), [NO_KEYS] * groups.shape[1]
     items = visiting.commonest(counts, EASE_ITEMS)
     if len(items):
-        gram = (groups[:, items].T @ groups[:, items]).toarray()
-        gram[np.diag_indices(len(items))] += ridge * counts[items].mean()
-        inverse = scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos")
-        diagonal = inverse.diagonal().copy()
-        for item, row in zip(items, inverse, strict=True):
-            rows[item] = strongest(items, -row / diagonal)  # Its own weight is -1, and goes.
+        weights = ease((groups[:, items].T @ groups[:, items]).toarray(), ridge)
+        for item, row in zip(items, weights, strict=True):
+            rows[item] = strongest(items, row)
     return Links.of(rows, groups.shape[1])
 
 
-class Ease(_ItemLinks):
+class Ease(ItemLinks):
     """Over all that each user chose, the recent counting more."""
 
     name: ClassVar[str] = "ease"
@@ -118,13 +126,11 @@ class Ease(_ItemLinks):
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
         visits = evidence.visits
-        known = np.flatnonzero(visits.users >= 0)
-        weights = visiting.recency(visits.times, HALF_LIFE)[known], (visits.users[known], known)
-        users = scipy.sparse.csr_array(weights, (visits.users.max(initial=0) + 1, len(visits)))
+        users = visits.by_user(visiting.recency(visits.times, HALF_LIFE))
         return cls(_regressed((users @ visits.items).minimum(1).sqrt(), ridge=5))
 
 
-class VisitEase(_ItemLinks):
+class VisitEase(ItemLinks):
     """Over each visit's items."""
 
     name: ClassVar[str] = "visit_ease"
@@ -134,4 +140,4 @@ class VisitEase(_ItemLinks):
     def fit(cls, evidence: Evidence) -> Self:
         visits = evidence.visits
         weights = np.sqrt(visiting.recency(visits.times, HALF_LIFE) / visits.sizes)
-        return cls(_regressed(_scaled(weights, visits.items), ridge=3))
+        return cls(_regressed(scaled(weights, visits.items), ridge=3))

@@ -24,6 +24,20 @@ def strongest(items: np.ndarray, weights: np.ndarray, count: int = KEPT) -> Keys
     return items[kept], weights[kept]
 
 
+def nearest(
+    likeness: np.ndarray, count: int, sharpness: float = 1, shares: bool = True
+) -> scipy.sparse.csr_array:
+    """Each row's `count` largest entries off the diagonal, to the power of `sharpness`."""
+    size, count = len(likeness), min(count + 1, len(likeness))
+    columns = np.argpartition(likeness, -count, axis=1)[:, -count:]
+    weights = np.take_along_axis(likeness, columns, 1).clip(0) ** sharpness
+    weights *= columns != np.arange(size)[:, None]
+    if shares:
+        weights /= weights.sum(1, keepdims=True) + 1e-12
+    starts = count * np.arange(size + 1)
+    return scipy.sparse.csr_array((weights.ravel(), columns.ravel(), starts), likeness.shape)
+
+
 @dataclasses.dataclass(frozen=True)
 class Links:
     items: Ragged
@@ -39,6 +53,14 @@ class Links:
         )
 
     @classmethod
+    def among(cls, items: np.ndarray, matrix: scipy.sparse.csr_array, size: int) -> Self:
+        """From a square matrix over some ascending `items`."""
+        lengths = np.zeros(size, int)
+        lengths[items] = np.diff(matrix.indptr)
+        linked = Ragged.from_lengths(items[matrix.indices].astype(np.int32), lengths)
+        return cls(linked, matrix.data.astype(np.float32), size)
+
+    @classmethod
     def between_items(cls, left: scipy.sparse.csr_array, right: scipy.sparse.csr_array) -> Self:
         """The strongest of `left @ right` off its diagonal. The whole product is never held."""
         work = np.cumsum((left != 0) @ np.diff(right.indptr).astype(np.int64))
@@ -51,6 +73,10 @@ class Links:
                 items = block.indices[span]
                 rows.append(strongest(items, block.data[span] * (items != start + row)))
         return cls.of(rows, right.shape[1])
+
+    def __getitem__(self, key: int) -> Keys:
+        span = slice(*self.items.offsets[key : key + 2])
+        return self.items.values[span], self.weights[span]
 
     @functools.cached_property
     def _matrix(self) -> scipy.sparse.csr_array:

@@ -60,6 +60,15 @@ class Visits:
     def sizes(self) -> np.ndarray:
         return np.diff(self.items.indptr)
 
+    def items_of(self, visit: int) -> np.ndarray:
+        return self.items.indices[slice(*self.items.indptr[visit : visit + 2])]
+
+    def by_user(self, weights: np.ndarray) -> scipy.sparse.csr_array:
+        """[users, visits]: the weight of each visit that is not a guest's."""
+        known = np.flatnonzero(self.users >= 0)
+        entries = weights[known], (self.users[known], known)
+        return scipy.sparse.csr_array(entries, (self.users.max(initial=0) + 1, len(self)))
+
     def weights(self, half_life: float) -> np.ndarray:
         """Recent visits count more, and a huge one says little about any of its items."""
         return recency(self.times, half_life) / (1 + self.sizes / LARGE).astype(np.float32)

@@ -43,9 +43,7 @@ def _together(
     judged = Judged(split, COMPLEMENT, [], [], [], [], "complement")
     usable = np.flatnonzero(orders.sizes > 1).repeat(DRAWS_PER_ORDER if histories else 1)
     for order in _some(rng, usable, limit):
-        items = rng.permutation(
-            orders.items.indices[slice(*orders.items.indptr[order : order + 2])]
-        )
+        items = rng.permutation(orders.items_of(order))
         count, history = 1, NO_HISTORY
         if histories and rng.random() < 0.25:
             count = int(rng.integers(1, min(len(items), 10)))
@@ -79,10 +77,8 @@ def _next_visit(
     for visit in _some(np.random.default_rng([seed, split]), firsts, limit):
         user = int(visits.users[visit])
         request = recommendation(user, histories, visits.times[visit], repeats)
-        items = visits.items.indices[slice(*visits.items.indptr[visit : visit + 2])]
-        _add(
-            judged, dataset.events.users[user].as_py(), request, np.setdiff1d(items, request.barred)
-        )
+        relevant = np.setdiff1d(visits.items_of(visit), request.barred)
+        _add(judged, dataset.events.users[user].as_py(), request, relevant)
     return judged
 
 

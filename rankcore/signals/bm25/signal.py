@@ -81,8 +81,15 @@ class Bm25:
     def _box(self) -> SearchBox:
         return SearchBox(self._scorer, self._analyser)
 
+    def terms_of(self, text: str) -> list[str]:
+        return self._analyser.terms(text)
+
+    def holders(self, term: str) -> np.ndarray:
+        """The rows that have the term."""
+        return self._scorer.term(term).rows
+
     def _as_written(self, text: str) -> list[Scores]:
-        return list(map(self._scorer.term, self._analyser.terms(text)))
+        return list(map(self._scorer.term, self.terms_of(text)))
 
     def matches(self, queries: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each query as written, the items that share a term with it and their scores."""
