@@ -25,7 +25,7 @@ usage: rankjax --config=FILE[:variant] [--workdir=DIR] [--mode=MODE] [--config.K
               parity    compare with PyTorch, on a workdir or on a config's backbone
               study     run the paper's variants and baselines, and compare them
   --config.KEY=VALUE    such as data.path, model.backbone, train.batch_size, train.max_steps
-  --reranker=DIR        a UniTRec workdir that reorders UIA's top --rerank_depth (20)
+  --reranker=DIR        a UniTRec workdir that reorders the top --rerank_depth (20)
   --coordinator=HOST:PORT --num_processes=N --process_id=I   one process on each host
   --distributed         the same, read from Slurm or MPI; a TPU slice needs neither
   --join_timeout=S      how long to wait for the other hosts (300)

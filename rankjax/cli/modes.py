@@ -64,10 +64,8 @@ def _output(command: Command, folder: bool) -> None:
 def _reranking(command: Command, config: RunConfig) -> tuple[UiaConfig, rerank.Reranker]:
     workdir = Workdir(str(command.reranker))
     second = settings.stored(workdir, {"precision": config.precision})
-    if config.family == "shop":
-        raise UserError("A shop's workdir takes no --reranker: its blend already reads histories.")
     if not isinstance(config, UiaConfig) or not isinstance(second, UnitrecConfig):
-        raise UserError("--workdir must hold the UIA model, and --reranker the UniTRec one.")
+        raise UserError("--workdir must hold the UIA model or a shop, and --reranker UniTRec.")
     return config, rerank.Reranker(workdir, second, command.rerank_depth)
 
 
@@ -104,7 +102,7 @@ def evaluate(command: Command) -> bool:
             first, reranker = _reranking(command, config)
             output = Workdir(command.output or workdir / "reranked")
             found = rerank.evaluate(first, workdir, reranker, output)
-            _close(config, output, found, "UIA + UniTRec")
+            _close(config, output, found, f"{rerank.kind_for(workdir).title} + UniTRec")
         else:
             _close(config, workdir, family.evaluate(config, workdir))
     return True
@@ -113,7 +111,7 @@ def evaluate(command: Command) -> bool:
 def _predictor(command: Command, config: RunConfig, workdir: Workdir) -> Predictor:
     if command.reranker:
         first, reranker = _reranking(command, config)
-        return rerank.Predictor(first, workdir, reranker)
+        return rerank.predictor(first, workdir, reranker)
     return FAMILIES[config.family].predictor(config, workdir)
 
 

@@ -1,5 +1,5 @@
-"""Trains UniTRec as a reranker: a `data.path` that is a UIA workdir gives its events, their split,
-and as candidates what UIA retrieves for each."""
+"""Trains UniTRec as a reranker: a `data.path` that is the first stage's workdir gives its events,
+their split, and as candidates what it retrieves for each."""
 
 import dataclasses
 
@@ -14,9 +14,7 @@ from rankcore.io import files
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
 from rankcore.signals.requests import timed
-from rankjax.rerank.stages import FirstStage
-from uia_jax.config import UiaConfig
-from uia_jax.evaluation.queries import judged
+from rankjax.rerank.first import FirstStage, kind_for
 from unitrec_jax import jobs
 from unitrec_jax.config import UnitrecConfig, UnitrecData
 from unitrec_jax.data.corpus import Corpus
@@ -39,7 +37,7 @@ def _retrieved(first: FirstStage, count: int) -> dict[int, np.ndarray]:
     """By event: the first stage's best `count` wrong answers to its request."""
     found: dict[int, np.ndarray] = {}
     for split in range(len(SPLITS)):
-        for queries in judged(first.dataset, first.judging, split):
+        for queries in first.lessons(split):
             for block in progress.blocks(len(queries.requests), BLOCK, "Retrieving candidates"):
                 rankings = first.retriever.rank(queries.requests[block], 2 * count)
                 parts = zip(queries.events[block], queries.relevant[block], rankings, strict=True)
@@ -49,7 +47,8 @@ def _retrieved(first: FirstStage, count: int) -> dict[int, np.ndarray]:
 
 
 def _corpus(data: UnitrecData, workdir: Workdir) -> Corpus:
-    first = FirstStage(workdir.config(UiaConfig), workdir, 0)
+    kind = kind_for(workdir)
+    first = kind(workdir.config(kind.config), workdir, 0)
     found, events = _retrieved(first, data.candidates - 1), first.dataset.events
     rows = np.intersect1d(np.flatnonzero(timed(events)), list(found))
     dropped = Dropped()

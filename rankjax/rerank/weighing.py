@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rankcore.data.schema import TASKS, VALID
+from rankcore.data.schema import VALID
 from rankcore.errors import UserError
 from rankcore.evaluation import metrics
 from rankcore.io import files, records
@@ -14,9 +14,10 @@ from rankcore.run import preparation
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
 from rankcore.signals.blend import Ranking
-from rankjax.rerank.stages import FirstStage, Reranker, mix
+from rankjax.rerank.first import FirstStage, kind_for
+from rankjax.rerank.second import Reranker, mix
 from uia_jax.config import UiaConfig
-from uia_jax.evaluation.queries import Judged, judged
+from uia_jax.evaluation.queries import Judged
 from unitrec_jax.data import sequences
 from unitrec_jax.data.corpus import Corpus
 
@@ -45,7 +46,7 @@ def unseen(
 ) -> tuple[list[Judged], int]:
     """Up to `limit` queries a task that the reranker did not train on, and how many it did."""
     trained, tasks, left_out = _trained_on(first, reranker.workdir), [], 0
-    for queries in judged(first.dataset, first.judging, split):
+    for queries in first.queries(split):
         fresh = [at for at, events in enumerate(queries.events) if not trained[events].any()]
         left_out += len(queries.events) - len(fresh)
         if kept := sorted(np.random.default_rng(0).permutation(fresh)[:limit].tolist()):
@@ -67,31 +68,31 @@ def best_share(queries: Judged, rankings: Sequence[Ranking], second: Sequence[np
 
 
 def _choose(first: FirstStage, reranker: Reranker) -> dict[str, float]:
-    chosen = dict.fromkeys(TASKS, 0.0)
+    chosen = dict.fromkeys(first.kinds, 0.0)
     limit = reranker.predictor.config.evaluation.max_validation_queries
     for queries in unseen(first, reranker, VALID, limit)[0]:
         rankings = first.retriever.rank(queries.requests, max(10, reranker.depth))
         second = reranker(first.dataset.items, queries.requests, rankings)
-        chosen[TASKS[queries.task]] = best_share(queries, rankings, second)
+        chosen[queries.name] = best_share(queries, rankings, second)
     return chosen
 
 
 def shares(config: UiaConfig, workdir: Workdir, reranker: Reranker) -> dict[str, float]:
     """Chosen at the pair's first use, and kept in the first stage's workdir."""
-    second = reranker.workdir
+    second, kind = reranker.workdir, kind_for(workdir)
     key = workdir.serving["blends"], second.record, second.serving, reranker.depth
     path = workdir / f"rerankers/{files.digest(key)}.json"
     if files.exists(path):
         chosen = files.read_json(path)
     else:
         try:
-            first = FirstStage(config, workdir, reranker.turns)
+            first = kind(config, workdir, reranker.turns)
         except UserError:
             progress.say("There are no timed events to weigh the reranker on, so its order stands.")
-            return dict.fromkeys(TASKS, 1.0)
+            return dict.fromkeys(kind.kinds, 1.0)
         chosen = _choose(first, reranker)
         with contextlib.suppress(OSError):  # A read-only workdir serves too.
             files.write_json(path, chosen)
-    said = ", ".join(f"{task} {chosen[task]:.0%}" for task in config.data.tasks)
+    said = ", ".join(f"{name} {share:.0%}" for name, share in chosen.items())
     progress.say(f"The reranker's share of the score, as chosen on valid: {said}.")
     return chosen

@@ -50,15 +50,11 @@ def untokenized(source: Source, data: Reading) -> Dataset:
     return Dataset(items, events, events.user, Ragged.of([]), method, dict(dropped))
 
 
-def visits_in(dataset: Dataset, split: int, usable: np.ndarray) -> Visits:
-    rows = np.flatnonzero(usable & (dataset.events.split == split))
-    return Visits.of(dataset.events, rows, dataset.item_count)
-
-
 def orders_in(dataset: Dataset, split: int) -> Visits:
     """The visits that stand in for `complement` labels: none, if the shop has its own."""
-    labelled = (dataset.events.task == COMPLEMENT).any()
-    return visits_in(dataset, split, _is_line(dataset.events) & ~labelled)
+    events = dataset.events
+    lines = _is_line(events) & (events.split == split) & ~(events.task == COMPLEMENT).any()
+    return Visits.of(events, np.flatnonzero(lines), dataset.item_count)
 
 
 def _sampled_pairs(orders: Visits, *seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -84,6 +84,16 @@ def summary(dataset: Dataset) -> str:
     )
 
 
+def described(dataset: Dataset, judging: Judging) -> dict[str, str]:
+    return protocol.protocol(dataset, judging) | {
+        "Data": summary(dataset),
+        "Queries": "Each distinct request of a split. From a log: one item of each order, for its "
+        "others; and each returning user's first visit, from their history. recommend_new leaves "
+        "out what the user already had.",
+        "Fitted on": "The signals on train, and the blend on valid, which thus scores high.",
+    }
+
+
 def evaluate(
     retriever: Retriever, dataset: Dataset, judging: Judging, repeats: bool, workdir: Workdir
 ) -> results.Results:
@@ -98,17 +108,9 @@ def evaluate(
     tested = {section.task for section in sections if section.split == "test"}
     if untested := ", ".join(task for task in TASK_NAMES if task not in tested):
         progress.say(f"Not evaluated, since the log has no held-out labels for them: {untested}.")
-    described = protocol.protocol(dataset, judging) | {
-        "Data": summary(dataset),
-        "Queries": "Each distinct request of a split. From a log: one item of each order, for its "
-        "others; and each returning user's first visit, from their history. recommend_new leaves "
-        "out what the user already had.",
-        "Fitted on": "The signals on train, and the blend on valid, which thus scores high.",
-        "Not evaluated": untested and f"{untested}: no labels, so served by text.",
-    }
-    served = {"Served": workdir.serving["description"]}
-    found = results.Results(
-        sections, served | {key: text for key, text in described.items() if text}
-    )
+    notes = {"Served": workdir.serving["description"]} | described(dataset, judging)
+    if untested:
+        notes["Not evaluated"] = f"{untested}: no labels, so served by text."
+    found = results.Results(sections, notes)
     results.save(workdir, found)
     return found

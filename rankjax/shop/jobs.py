@@ -16,6 +16,7 @@ from rankcore.run import preparation
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
 from rankcore.signals.requests import Histories
+from rankcore.signals.visits import Visits
 from rankjax.shop import blending, evaluation, fitting, queries, retrieval
 from rankjax.shop import dataset as datasets
 from rankjax.shop.config import ShopConfig
@@ -86,8 +87,9 @@ def _train(config: ShopConfig, workdir: Workdir, dataset: Dataset) -> None:
         description += "; refitted on every event after the evaluation"
 
     workshop.keep(config.model, UNTUNED)
-    visit_size = int(np.median(datasets.visits_in(dataset, TRAIN, trains).sizes))
-    retrieval.save_policy(workdir, retrieval.Policy(repeats, visit_size, curves))
+    served = np.arange(len(trains)) if refit else np.flatnonzero(trains)
+    rhythm = retrieval.Rhythm.of(Visits.of(events, served, dataset.item_count))
+    retrieval.save_policy(workdir, retrieval.Policy(repeats, rhythm, curves))
     records.save(workdir / serving.HISTORIES, histories)
     serving.save(workdir, retriever, {"towers": UNTUNED}, description, refit)
 

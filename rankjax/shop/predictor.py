@@ -46,10 +46,8 @@ class ShopPredictor(Predictor):
             for entry in entries
         )
         rows = [row for item in named if (row := self.row(item, "item_id")) is not None]
-        ages = np.arange(len(rows))[::-1] // self._policy.visit_size
-        return History.of(
-            [(row, -age, -1, "") for row, age in zip(rows, ages.tolist(), strict=True)]
-        )
+        times = self._policy.rhythm.times(len(rows))
+        return History.of([(row, time, -1, "") for row, time in zip(rows, times, strict=True)])
 
     def _worded(self, task: int, asked: Any) -> Request:
         if task == SEARCH:

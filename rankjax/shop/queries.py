@@ -1,9 +1,14 @@
 """The questions that a split of a shop's log can put, with their answers."""
 
+import dataclasses
+from collections.abc import Callable, Iterable
+
 import numpy as np
 
+from rankcore.data.ragged import Ragged
 from rankcore.data.schema import COMPLEMENT
 from rankcore.signals.requests import NO_HISTORY, NO_ROWS, RECOMMEND, Histories, Request, timed
+from rankcore.signals.visits import Visits
 from rankjax.shop import dataset as datasets
 from uia_jax.data.dataset import Dataset
 from uia_jax.evaluation import queries
@@ -13,6 +18,8 @@ NEW = "recommend_new"  # Without repeats, in a shop that has them.
 DRAWS_PER_ORDER = 3
 HISTORY = 2000  # The latest lines that signals read. Without repeats, all of them are left out.
 
+Choice = Callable[[Visits], Iterable[int]]
+
 
 def recommendation(user: int, histories: Histories, time: float, repeats: bool) -> Request:
     history = histories.before(user, time, len(histories.times))
@@ -21,10 +28,9 @@ def recommendation(user: int, histories: Histories, time: float, repeats: bool) 
 
 
 def _add(judged: Judged, name: str, request: Request, relevant: np.ndarray) -> None:
-    if len(relevant):
-        judged.names.append(name)
-        judged.requests.append(request)
-        judged.relevant.append(relevant)
+    judged.names.append(name)
+    judged.requests.append(request)
+    judged.relevant.append(relevant)
 
 
 def _some(rng: np.random.Generator, rows: np.ndarray, limit: int | None) -> list[int]:
@@ -60,26 +66,50 @@ def _together(
     return judged
 
 
-def _next_visit(
-    dataset: Dataset,
-    histories: Histories,
-    split: int,
-    limit: int | None,
-    seed: int,
-    repeats: bool,
-    title: str,
+def _recommended(
+    dataset: Dataset, histories: Histories, split: int, repeats: bool, choose: Choice
 ) -> Judged:
-    """Each user's first visit in the split that has a history, from that history."""
-    visits = datasets.visits_in(dataset, split, timed(dataset.events))
-    later = np.flatnonzero(histories.times[histories.items.offsets[visits.users]] < visits.times)
-    firsts = later[np.unique(visits.users[later], return_index=True)[1]]
-    judged = Judged(split, RECOMMEND, [], [], [], [], title)
-    for visit in _some(np.random.default_rng([seed, split]), firsts, limit):
+    """The chosen visits, each from the history before it."""
+    events = dataset.events
+    rows = np.flatnonzero(timed(events) & (events.split == split))
+    visits = Visits.of(events, rows, dataset.item_count)
+    lines = Ragged.grouped(visits.of_event, rows, len(visits))
+    judged = Judged(split, RECOMMEND, [], [], [], [], "recommend")
+    for visit in choose(visits):
         user = int(visits.users[visit])
         request = recommendation(user, histories, visits.times[visit], repeats)
         relevant = np.setdiff1d(visits.items_of(visit), request.barred)
-        _add(judged, dataset.events.users[user].as_py(), request, relevant)
+        if len(relevant):
+            _add(judged, events.users[user].as_py(), request, relevant)
+            judged.events.append(lines[visit])
     return judged
+
+
+def every_visit(dataset: Dataset, histories: Histories, split: int, repeats: bool) -> Judged:
+    return _recommended(dataset, histories, split, repeats, lambda visits: range(len(visits)))
+
+
+def next_visits(
+    dataset: Dataset,
+    histories: Histories,
+    split: int,
+    repeats: bool,
+    limit: int | None = None,
+    seed: int = 0,
+) -> list[Judged]:
+    """Each user's first visit in the split that has a history; with repeats, also without."""
+
+    def firsts(visits: Visits) -> list[int]:
+        began = histories.times[histories.items.offsets[visits.users]]
+        later = np.flatnonzero(began < visits.times)
+        each = later[np.unique(visits.users[later], return_index=True)[1]]
+        return _some(np.random.default_rng([seed, split]), each, limit)
+
+    found = [_recommended(dataset, histories, split, repeats, firsts)]
+    if repeats:
+        new = _recommended(dataset, histories, split, False, firsts)
+        found.append(dataclasses.replace(new, title=NEW))
+    return [each for each in found if each.requests]
 
 
 def judged(
@@ -97,7 +127,5 @@ def judged(
     found = queries.judged(dataset, judging, split, cap)
     if "complement" in judging.tasks:
         found.append(_together(dataset, histories if varied else None, split, limit, seed))
-    found.append(_next_visit(dataset, histories, split, limit, seed, repeats, "recommend"))
-    if repeats:
-        found.append(_next_visit(dataset, histories, split, limit, seed, False, NEW))
+    found += next_visits(dataset, histories, split, repeats, limit, seed)
     return [each for each in found if each.requests]

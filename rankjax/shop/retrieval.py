@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from rankcore.run.workdir import Workdir
 from rankcore.signals import SIGNALS, blend, visits
 from rankcore.signals.blend import Blend, Weights
 from rankcore.signals.curves import Curves
-from rankcore.signals.requests import RECOMMEND, TASK_NAMES, Request
+from rankcore.signals.requests import RECOMMEND, Request
+from rankcore.signals.visits import Visits
 from rankcore.signals.votes import Chosen
-from rankjax.shop.config import ShopConfig
 from rankjax.shop.learnt import Heads, NextItem
 from rankjax.shop.queries import NEW
+from uia_jax.config import UiaConfig
 from uia_jax.rank.retrieval import Retriever
 from uia_jax.serve import serving
 
@@ -34,11 +35,30 @@ HISTORY_DECAY = 0.7
 
 
 @dataclasses.dataclass(frozen=True)
+class Rhythm:
+    """How users typically visit, by which a history that comes without times is dated."""
+
+    size: int  # Of a visit.
+    gap: float  # Between a user's visits.
+    now: float  # The log's end.
+
+    @classmethod
+    def of(cls, known: Visits) -> Self:
+        gaps = np.diff(known.times)[(np.diff(known.users) == 0) & (known.users[1:] >= 0)]
+        gap = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1
+        return cls(int(np.median(known.sizes)), float(gap), np.nan_to_num(known.times).max().item())
+
+    def times(self, count: int) -> np.ndarray:
+        """Of so many lines, oldest first. The next visit is due."""
+        return self.now - self.gap * (np.arange(count)[::-1] // self.size + 0.5)
+
+
+@dataclasses.dataclass(frozen=True)
 class Policy:
     """How the shop answers."""
 
     repeats: bool  # Whether `recommend` returns what the user already has, unless it is told.
-    visit_size: int  # The typical one, by which a history without times is cut into visits.
+    rhythm: Rhythm
     curves: dict[str, Curves]  # By the name of the queries that they were learnt from.
 
 
@@ -75,14 +95,16 @@ class ShopRetriever(Retriever):
         vectors[worded] = super().embed([self._respelt(asked[at]) for at in worded])
         return np.stack([self._vector(*pair) for pair in zip(asked, vectors, strict=True)])
 
+    def kind_of(self, request: Request) -> str:
+        only_new = (
+            request.task == RECOMMEND and np.isin(request.history.items, request.barred).all()
+        )
+        return NEW if only_new and NEW in self.curves else super().kind_of(request)
+
     def _fitted_blend(self, request: Request) -> Blend:
-        name = TASK_NAMES[request.task]
-        if request.task == RECOMMEND:
-            if not len(request.history):
-                return blend.alone("recent")
-            if NEW in self.curves and np.isin(request.history.items, request.barred).all():
-                name = NEW
-        return self.curves.get(name) or Weights(PRIORS[request.task])
+        if request.task == RECOMMEND and not len(request.history):
+            return blend.alone("recent")
+        return self.curves.get(self.kind_of(request)) or Weights(PRIORS[request.task])
 
 
 def save_policy(workdir: Workdir, policy: Policy) -> None:
@@ -94,7 +116,7 @@ def load_policy(workdir: Workdir) -> Policy:
 
 
 def load(
-    config: ShopConfig, workdir: Workdir, policy: Policy, generation: int | None = None
+    config: UiaConfig, workdir: Workdir, policy: Policy, generation: int | None = None
 ) -> ShopRetriever:
     plain = serving.load(config, workdir, generation)
     return ShopRetriever(plain.encoder, plain.catalogue, plain.settings, curves=policy.curves)

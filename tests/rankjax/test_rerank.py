@@ -10,7 +10,8 @@ from rankcore.data.schema import TEST, TRAIN
 from rankcore.io import records
 from rankcore.signals.blend import Ranking
 from rankjax.cli import demo
-from rankjax.rerank import stages, weighing
+from rankjax.rerank import weighing
+from rankjax.rerank.second import mix
 from tests import helpers
 from tests.helpers import ok, predict, scores_by_item
 from uia_jax.data.dataset import Dataset
@@ -34,7 +35,7 @@ def evaluate(first, second, *flags):
 
 def test_mixing_keeps_the_first_stages_say_and_all_below_the_depth():
     second = np.array([0.0, 0, 100, 0])
-    orders = [stages.mix(FIRST, second, share).rows.tolist() for share in (0, 0.35, 1)]
+    orders = [mix(FIRST, second, share).rows.tolist() for share in (0, 0.35, 1)]
     assert orders == [[0, 1, 2, 3, 4, 5], [0, 2, 1, 3, 4, 5], [2, 0, 1, 3, 4, 5]]
 
 

@@ -18,7 +18,7 @@ from rankcore.signals.bm25 import Bm25
 from rankcore.signals.catalogue import Catalogue
 from rankcore.signals.dense import Dense
 from rankcore.signals.popularity import Popularity
-from rankcore.signals.requests import Request
+from rankcore.signals.requests import TASK_NAMES, Request
 from uia_jax.model.encoder import Encoder
 from uia_jax.rank.personal import Personal, context_of
 
@@ -112,6 +112,10 @@ class Retriever:
         """The items that any signal proposes, with every signal's scores."""
         for block in progress.blocks(len(asked), BLOCK, "Searching"):
             yield from self._candidates(asked[block], depth, towers_only)
+
+    def kind_of(self, request: Request) -> str:
+        """The name of the queries that it is evaluated among."""
+        return TASK_NAMES[request.task]
 
     def _fitted_blend(self, request: Request) -> Blend | None:
         return self.blends.get((request.task, self._is_personal(request)))

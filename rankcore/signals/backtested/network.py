@@ -88,8 +88,9 @@ class Network:
         tops = [np.quantile(each[each > 0], 0.9) if each.any() else 1 for each in columns]
         scales = np.array(tops, np.float32) / STRETCH
         x = np.arcsinh(examples.features / scales)
-        means, spreads = (f(x, (0, 1), np.float64).astype(np.float32) for f in (np.mean, np.std))
-        spreads += 0.05  # A feature that backtests never varied must not rule when it does vary.
+        means = x.mean(1).mean(0)
+        # A feature that backtests never varied must not rule when it does vary.
+        spreads = np.sqrt(np.square(x - means).mean(1).mean(0)) + 0.05
         return cls(scales, means, spreads, _trained((x - means) / spreads, examples.gains))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rankjax
+from rankjax.rerank import weighing
 from tests import helpers
 from tests.helpers import predict, scores_by_item
 from tests.rankjax.server.conftest import serving
@@ -199,3 +200,33 @@ def test_any_log_serves_every_task(bert_folder, tmp_path, columns, count, evalua
     assert shop.search([text], 1)[0][0]["item_id"] == item
     answers = shop.similar([item], 3) + shop.complement([item], 3) + shop.recommend([None], 3)
     assert [len(hits) for hits in answers + shop.recommend(history=[item], k=3)] == [3] * 4
+
+
+@pytest.mark.slow
+def test_a_reranker_learns_from_the_shop_and_reorders_recommendations_alone(
+    made, bert_folder, tmp_path, monkeypatch
+):
+    first, second = shutil.copytree(made[0], tmp_path / "first"), tmp_path / "second"
+    small = {"data.path": first, "model.embedding_backbone": bert_folder, "train.max_steps": 0}
+    helpers.ok("--config=unitrec_custom:next_item", f"--workdir={second}", *helpers.flags(small))
+    lines = [
+        {"task": "recommend", "user_id": "c5"},
+        {"task": "recommend", "user_id": "c5", "repeats": False},
+        {"task": "complement", "request": code(3), "user_id": "c5"},
+    ]
+    plain = list(map(ids, predict(first, lines)))
+    assert list(map(ids, predict(first, lines, f"--reranker={second}"))) == plain  # Untrained.
+
+    monkeypatch.setattr(
+        weighing, "best_share", lambda queries, *_: float(queries.name == "recommend")
+    )
+    both = [f"--reranker={second}", "--rerank_depth=10"]
+    reranked = list(map(ids, predict(first, lines, *both)))
+    assert reranked[1:] == plain[1:]
+    assert reranked[0] != plain[0] and set(reranked[0]) == set(plain[0])
+    helpers.ok("--mode=evaluate", f"--workdir={first}", *both)
+    found = helpers.read_json(first / "reranked/results.json")
+    assert found["protocol"]["Left out"].startswith("0 test queries")
+    systems = {section["task"]: section["systems"] for section in found["sections"]}
+    assert systems["recommend"]["model"] != systems["recommend"]["The shop alone"]
+    assert systems["recommend_new"]["model"] == systems["recommend_new"]["The shop alone"]

@@ -1,53 +1,20 @@
-"""The first stage with its data, the second stage, and how their scores mix."""
+"""The second stage, and how its scores mix with the first's."""
 
-import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rankcore.data.schema import Items
-from rankcore.errors import UserError
 from rankcore.evaluation import metrics
-from rankcore.io import records
-from rankcore.run import preparation
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
 from rankcore.signals.blend import Ranking
-from rankcore.signals.requests import Request, timed
-from uia_jax.config import UiaConfig
-from uia_jax.data.dataset import Dataset
-from uia_jax.evaluation.queries import Judging
-from uia_jax.rank.retrieval import Retriever
-from uia_jax.serve import serving
+from rankcore.signals.requests import Request
 from unitrec_jax.config import UnitrecConfig
 from unitrec_jax.serve import predictor
 
 BLOCK = 32
-
-
-class FirstStage:
-    """A UIA workdir as it was evaluated. Its queries are one user's at one time, all of them."""
-
-    def __init__(self, config: UiaConfig, workdir: Workdir, turns: int) -> None:
-        if workdir.imported:
-            raise UserError("This needs a UIA workdir that was run on the events, not an import.")
-        self._config, self._workdir = config, workdir
-        self.dataset = records.load(workdir / preparation.STAGE, Dataset)
-        if not timed(self.dataset.events).any():
-            raise UserError("A reranker needs UIA's events to have a user_id and a timestamp.")
-        usual = Judging.of(config)
-        every = dataclasses.replace(
-            usual.evaluation, per_user=True, max_requests=None, max_similar_requests=None
-        )
-        self.judging = dataclasses.replace(
-            usual, evaluation=every, history=max(turns, usual.history)
-        )
-
-    @functools.cached_property
-    def retriever(self) -> Retriever:
-        return serving.load(self._config, self._workdir, generation=0)
 
 
 class Reranker:
