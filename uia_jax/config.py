@@ -95,7 +95,7 @@ class Heads:
     learning_rate: float = setting(1e-2, low=0)
     epochs: int = setting(40, low=1)
     noise: float = setting(0.4, low=0)
-    search_scale: float = setting(1.5, low=0)  # A query picks out fewer items than a shelf holds.
+    search_scale: float = setting(1.0, low=0)
     time_share: float = setting(0.6, low=0, high=1)  # Of `train.cpu_minutes`.
     tuned: Literal["auto", "request", "both"] = "auto"  # The towers that `phases=2` then trains.
 
@@ -148,6 +148,7 @@ def recommended() -> UiaConfig:
             dropout=0.0,
             max_tokens=256,
         ),
+        heads=Heads(search_scale=1.5),  # A query picks out fewer items than a shelf holds.
         negatives=Negatives(
             search="random", complement="random", min_list=0, pool=None, mask_false=True
         ),

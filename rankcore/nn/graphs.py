@@ -183,7 +183,8 @@ class TextGraph(Graph):
     def attend(self, layer: LayerSpec, queries: Value, memory: Memory, bias: Value | None) -> Value:
         """From states, already scaled, to states. `bias` broadcasts to [B, H, L, K]."""
         logits = self("MatMul", self._heads(layer, queries, 0, 2, 1, 3), memory[0])
-        for term in (terms := list(filter(None, (bias, self._padding_Bx1x1xL)))):
+        terms = list(filter(None, (bias, self._padding_Bx1x1xL)))
+        for term in terms:
             logits = self("Add", logits, term)
         if terms:
             floor = self("Sub", self("ReduceMax", logits, [-1]), NEGLIGIBLE)

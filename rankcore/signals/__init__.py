@@ -5,7 +5,6 @@ from rankcore.signals.base import Signal
 from rankcore.signals.bm25 import Bm25, Glossary, Phrases
 from rankcore.signals.cooccurrence import Ease, Follows, Together, VisitEase
 from rankcore.signals.dense import Dense
-from rankcore.signals.forecast import Forecast
 from rankcore.signals.popularity import Popularity, Recent, Trend
 from rankcore.signals.repeats import Due, Repeats, Staples
 from rankcore.signals.votes import Chosen, Namesakes, Neighbours
@@ -22,7 +21,6 @@ SIGNALS: dict[str, type[Signal]] = {
     Follows.name: Follows,
     Ease.name: Ease,
     VisitEase.name: VisitEase,
-    Forecast.name: Forecast,
     Companions.name: Companions,
     Outlook.name: Outlook,
     Repeats.name: Repeats,

@@ -14,7 +14,7 @@ import numpy as np
 
 from rankcore.config.lexical import Keywords
 from rankcore.data.schema import Events, Items
-from rankcore.signals.requests import NO_ROWS, Request
+from rankcore.signals.requests import NO_ROWS, Histories, Request
 from rankcore.signals.visits import Visits
 
 
@@ -33,6 +33,12 @@ class Evidence:
     @functools.cached_property
     def visits(self) -> Visits:
         return Visits.of(self.events, self.known, len(self.items.ids))
+
+    @property
+    def histories(self) -> Histories:
+        usable = np.zeros(len(self.events.item), bool)
+        usable[self.known] = True
+        return Histories.of(self.items, self.events, usable)
 
 
 class Change(NamedTuple):

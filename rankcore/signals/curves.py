@@ -19,7 +19,7 @@ from rankcore.signals.blend import Candidates, Weights
 KNEES = np.array([0.003, 0.03, 0.3], np.float32)  # Where each logarithm of a scaled score sets in.
 FEATURES = 1 + len(KNEES)
 ITERATIONS = 60
-CONTENDERS = 60
+CONTENDERS = 25
 
 
 def _features(scores_NxS: np.ndarray) -> np.ndarray:

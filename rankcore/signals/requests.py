@@ -14,6 +14,7 @@ UNKNOWN = -1
 NO_ROWS = np.zeros(0, np.int64)
 RECOMMEND = len(TASKS)  # A request that names nothing but its user.
 TASK_NAMES = (*TASKS, "recommend")
+HISTORY = 2000  # The latest lines of a user's that a shop's signals read.
 
 
 @dataclasses.dataclass(frozen=True)

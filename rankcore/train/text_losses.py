@@ -115,7 +115,8 @@ class SlicedGradient:
         for part, cotangent in lane:
             tower = params[part.tower]
             total = totals.get(part.tower) or self._zeros(tower)
-            pullback, part.pullback = part.pullback or self._forward(tower, part.rows)[1], None
+            pullback = part.pullback or self._forward(tower, part.rows)[1]
+            part.pullback = None
             totals[part.tower] = self._backward(total, tower, pullback, cotangent)
             jax.block_until_ready(totals)  # Or queued slices would hold their activations.
         return totals

@@ -28,7 +28,6 @@ TITLES = {
     "follows": "Next-visit counts",
     "ease": "EASE",
     "visit_ease": "EASE over visits",
-    "forecast": "Next-visit regression",
     "companions": "Bought-together network",
     "outlook": "Next-visit network",
     "repeats": "Buy it again",

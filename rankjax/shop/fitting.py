@@ -16,7 +16,7 @@ from rankcore.signals.base import Evidence
 from rankcore.signals.blend import Ranking
 from rankcore.signals.bm25 import Bm25
 from rankcore.signals.catalogue import Catalogue
-from rankcore.signals.requests import RECOMMEND, Histories
+from rankcore.signals.requests import RECOMMEND
 from rankcore.train import loop
 from rankjax.shop.config import ShopConfig
 from rankjax.shop.learnt import Heads, NextItem
@@ -89,15 +89,13 @@ def _next_item(
     workshop: Workshop,
     config: ShopConfig,
     log: Evidence,
+    codes: np.ndarray,
     minutes_share: float,
     validation: Sequence[Judged],
     start: str | None,
 ) -> str | None:
-    usable = np.zeros(len(log.events.item), bool)
-    usable[log.known] = True
-    histories = Histories.of(log.items, log.events, usable)
+    histories = log.histories
     bought = Sequences.of(histories.items, histories.times)
-    codes = attributes.codes(log.items.attributes, len(log.vectors))
     if not config.next_item_epochs or bought.lengths.max(initial=0) < 2:
         return None
     asked = [each for each in validation if each.task == RECOMMEND]
@@ -136,16 +134,17 @@ def catalogue(
 ) -> tuple[Catalogue, Trained]:
     """From the `train` events of `dataset`, whose pairs `workshop` holds. `before` is refitted."""
     log, pairs = (_evidence(workshop, config, each) for each in (dataset, workshop.dataset))
-    trained = Trained()
+    trained, codes = Trained(), attributes.codes(log.items.attributes, len(log.vectors))
     if config.train.max_steps != 0:
         heads = _heads(workshop, config, before)
         share = 1 - config.heads.time_share if heads else 1
         start = before.next_item if before else None
-        wanted = start or not before
-        trained = Trained(
-            heads, _next_item(workshop, config, log, share, validation, start) if wanted else None
-        )
-    progress.say("Fitting the signals that count.")
+        trained = Trained(heads)
+        if start or not before:
+            trained = Trained(
+                heads, _next_item(workshop, config, log, codes, share, validation, start)
+            )
+    progress.say("Fitting the signals that count, and their backtests.")
     signals: list[Signal] = [
         workshop.bm25 if kind is Bm25 else kind.fit(pairs if name in FROM_PAIRS else log)
         for name, kind in SIGNALS.items()
@@ -157,6 +156,5 @@ def catalogue(
         signals.append(Heads.of(params, log.vectors, _trained_tasks(workshop, config), cosine))
     if trained.next_item:
         params = workshop.workdir.load_weights(trained.next_item)
-        codes = attributes.codes(log.items.attributes, len(log.vectors))
         signals.append(NextItem.of(config.next_item, params, log.vectors, codes))
     return Catalogue.of(dataset.items, signals), trained

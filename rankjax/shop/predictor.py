@@ -11,8 +11,8 @@ from rankcore.data import request_checks
 from rankcore.data.schema import SEARCH
 from rankcore.errors import UserError
 from rankcore.run.workdir import Workdir
-from rankcore.signals.requests import NO_ROWS, RECOMMEND, TASK_NAMES, History, Request
-from rankjax.shop import queries, retrieval
+from rankcore.signals.requests import HISTORY, NO_ROWS, RECOMMEND, TASK_NAMES, History, Request
+from rankjax.shop import retrieval
 from rankjax.shop.config import ShopConfig
 from uia_jax.rank.retrieval import Retriever
 from uia_jax.serve.predictor import DEFAULT_K, Hit, Predictor, task_number
@@ -78,7 +78,7 @@ class ShopPredictor(Predictor):
             told = line.get("repeats")
             repeats = self._policy.repeats if told is None else request_checks.flag(told, "repeats")
             request = Request(task, "", barred=NO_ROWS if repeats else np.unique(history.items))
-        return request._replace(user=user, history=history[-queries.HISTORY :])
+        return request._replace(user=user, history=history[-HISTORY:])
 
     def warm(self) -> None:
         super().warm()

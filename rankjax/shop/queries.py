@@ -7,7 +7,15 @@ import numpy as np
 
 from rankcore.data.ragged import Ragged
 from rankcore.data.schema import COMPLEMENT
-from rankcore.signals.requests import NO_HISTORY, NO_ROWS, RECOMMEND, Histories, Request, timed
+from rankcore.signals.requests import (
+    HISTORY,
+    NO_HISTORY,
+    NO_ROWS,
+    RECOMMEND,
+    Histories,
+    Request,
+    timed,
+)
 from rankcore.signals.visits import Visits
 from rankjax.shop import dataset as datasets
 from uia_jax.data.dataset import Dataset
@@ -16,7 +24,6 @@ from uia_jax.evaluation.queries import Judged, Judging
 
 NEW = "recommend_new"  # Without repeats, in a shop that has them.
 DRAWS_PER_ORDER = 3
-HISTORY = 2000  # The latest lines that signals read. Without repeats, all of them are left out.
 
 Choice = Callable[[Visits], Iterable[int]]
 

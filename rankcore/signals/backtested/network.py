@@ -14,7 +14,8 @@ import numpy as np
 import optax
 
 MIN_QUERIES, MAX_QUERIES = 500, 12_000
-WIDTH, BATCH, EPOCHS, RATE, DECAY = 128, 64, 12, 5e-3, 0.1
+WIDTH, BATCH, EPOCHS, RATE, DECAY = 128, 64, 30, 5e-3, 0.1
+FADING = 0.7  # What a backtest counts, beside the next later one.
 STRETCH = 8  # A feature is taken as a logarithm from about this fraction of its usual top.
 
 
@@ -28,7 +29,7 @@ def _gathered(backtests: Iterable[Examples]) -> Examples | None:
     parts: list[Examples] = []
     for features, gains in backtests:
         if (hit := gains.any(1)).any():
-            parts.append(Examples(features[hit], gains[hit]))
+            parts.append(Examples(features[hit], gains[hit] * FADING ** len(parts)))
         if sum(len(part.gains) for part in parts) >= MAX_QUERIES:
             break
     if sum(len(part.gains) for part in parts) < MIN_QUERIES:

@@ -1,6 +1,7 @@
 """What a user's next visit will hold, by a network over their rhythm and each item's fortunes.
 
-Axes: V visits of a history, C candidates, F features.
+A stored network reads the features by their place, so a change to them, or to `Past.traits`, is a
+change of the workdir's format. Axes: V visits of a history, C candidates, F features.
 """
 
 import dataclasses
@@ -11,17 +12,17 @@ import numpy as np
 
 from rankcore.signals import visits as visiting
 from rankcore.signals.backtested import pasts
-from rankcore.signals.backtested.network import Examples, Network
-from rankcore.signals.backtested.pasts import PACES, Clock, Past
+from rankcore.signals.backtested.forecast import DECAY, Forecast
+from rankcore.signals.backtested.network import MAX_QUERIES, Examples, Network
+from rankcore.signals.backtested.pasts import LATELY, Clock, Past
 from rankcore.signals.base import SILENCE, Change, Evidence, Proposal, among, top
-from rankcore.signals.forecast import DECAY, Forecast
-from rankcore.signals.links import Links, nearest
+from rankcore.signals.cooccurrence import Ease
+from rankcore.signals.links import Keys, Links, nearest
 from rankcore.signals.repeats import Staples
-from rankcore.signals.requests import RECOMMEND, Histories, History, Request
+from rankcore.signals.requests import HISTORY, RECOMMEND, History, Request
 
 ITEMS = 5000  # The most chosen ones, which are candidates beside the user's own.
 CANDIDATES, OWN = 112, 64  # So that some are left for a request that wants no repeats.
-USERS_OF_A_BACKTEST, HISTORY = 3000, 2000
 SOON = 0.05  # How long after the log's end a next visit comes, as an age.
 
 
@@ -45,73 +46,76 @@ def _rhythm(had_VxC: np.ndarray, ages_V: np.ndarray, sizes_V: np.ndarray) -> lis
     ]
 
 
+def _habits(history: History, rows: np.ndarray, clock: Clock) -> list[np.ndarray]:
+    """[C] each: the user's rhythm with each item, and then what holds for all of their items."""
+    times, visit, sizes = np.unique(history.times, return_inverse=True, return_counts=True)
+    had, ages = np.zeros((len(times), len(rows)), bool), clock(times)
+    line, candidate = np.nonzero(history.items[:, None] == rows)
+    had[visit[line], candidate] = True
+    again = len(history) - len(np.unique(history.items))
+    loyalty = (again + 2) / (len(history) - sizes[0] + 6)
+    user = len(times), ages[0], ages[-1], sizes.mean(), sizes[-1], loyalty
+    return [*_rhythm(had, ages, sizes), *(np.full(len(rows), each) for each in user)]
+
+
 @dataclasses.dataclass(frozen=True)
-class _Knowledge:
+class Knowledge:
     """What a past says about items."""
 
     clock: Clock
-    forecast: Forecast
     traits: np.ndarray  # [items, F]
     common: np.ndarray
+    forecast: Forecast
+    ease: Ease
     alike: Links  # By text, among `common`.
 
     @classmethod
     def of(cls, past: Past) -> Self:
-        evidence, common = past.evidence, visiting.commonest(past.chances(PACES[-2]), ITEMS)
+        evidence, common = past.evidence, visiting.commonest(past.chances(LATELY), ITEMS)
         traits = np.column_stack([past.traits, Staples.fit(evidence).rates[:-1]])
         vectors = evidence.vectors[common]
         alike = nearest(vectors @ vectors.T, 30, sharpness=8, shares=False)
         links = Links.among(common, alike, len(traits))
-        return cls(past.clock, Forecast.fit(evidence), traits, common, links)
+        return cls(past.clock, traits, common, Forecast.fit(evidence), Ease.fit(evidence), links)
 
-    def _candidates(self, history: History) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The best by a rule of thumb, and the scores that it read."""
-        own, shares = visiting.habits(history, DECAY)
-        own, shares = own[own < len(self.traits)], shares[own < len(self.traits)]
-        rows, request = np.union1d(self.common, own), Request(RECOMMEND, "", history=history)
-        (forecast,) = self.forecast.propose([request], 1)
-        (alike,) = self.alike.propose([request], [(own, shares)], 1)
-        scores = [forecast.score(rows), alike.score(rows)]
-        _, now, _, usual = self.traits[rows, : len(PACES)].T
-        rough, places = scores[0] + 0.02 * scores[1] + 0.2 * now, np.searchsorted(rows, own)
+    def _candidates(self, own: Keys, forecast: Proposal, alike: Proposal) -> np.ndarray:
+        """The best by a rule of thumb."""
+        items, shares = (each[own[0] < len(self.traits)] for each in own)
+        rows = np.union1d(self.common, items)
+        places, (trend, _, now) = np.searchsorted(rows, items), self.traits[rows, :3].T
+        rough = forecast.score(rows) + 0.02 * alike.score(rows) + 0.2 * now
         rough[places] += 0.3 * shares
-        rough *= np.sqrt((now + usual.mean() / 3) / (usual + usual.mean() / 3))
+        rough *= np.sqrt(trend)
         rough[places[np.argsort(-rough[places])[OWN:]]] = -1
-        best = top(rows, rough, min(CANDIDATES, len(self.common)))
-        return rows[best], [each[best] for each in scores]
+        return rows[top(rows, rough, min(CANDIDATES, len(self.common)))]
 
-    def described(self, history: History) -> tuple[np.ndarray, np.ndarray]:
-        """The candidates [C], and their features [C, F]."""
-        rows, scores = self._candidates(history)
-        times, visit, sizes = np.unique(history.times, return_inverse=True, return_counts=True)
-        had, ages = np.zeros((len(times), len(rows)), bool), self.clock(times)
-        line, candidate = np.nonzero(history.items[:, None] == rows)
-        had[visit[line], candidate] = True
-        again = len(history) - len(np.unique(history.items))
-        loyalty = (again + 2) / (len(history) - sizes[0] + 6)
-        user = len(times), ages[0], ages[-1], sizes.mean(), sizes[-1], loyalty
-        columns = np.broadcast_arrays(*scores, *_rhythm(had, ages, sizes), *user)
-        return rows, np.column_stack([*columns, self.traits[rows]]).astype(np.float32)
+    def described(self, histories: Sequence[History]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each, the candidates [C] and their features [C, F]."""
+        asked = [Request(RECOMMEND, "", history=history) for history in histories]
+        owned = [visiting.habits(history, DECAY) for history in histories]
+        advice = (
+            self.forecast.propose(asked, 1),
+            self.alike.propose(asked, owned, 1),
+            self.ease.propose(asked, 1),
+        )
+        for history, own, forecast, alike, ease in zip(histories, owned, *advice, strict=True):
+            rows = self._candidates(own, forecast, alike)
+            scores = [each.score(rows) for each in (forecast, alike, ease)]
+            columns = [*scores, *_habits(history, rows, self.clock), self.traits[rows]]
+            yield rows, np.column_stack(columns).astype(np.float32)
 
 
 def _examples(evidence: Evidence) -> Iterator[Examples]:
     """Each returning user's first visit after the past."""
     for past, later in pasts.backtests(evidence):
         users, firsts = np.unique(later.users, return_index=True)
-        firsts = firsts[(users >= 0) & np.isin(users, past.visits.users)]
-        if not len(firsts):
-            continue
-        usable = np.zeros(len(evidence.events.item), bool)
-        usable[past.evidence.known] = True
-        histories = Histories.of(evidence.items, evidence.events, usable)
-        knowledge, features, gains = _Knowledge.of(past), [], []
-        for visit in np.random.default_rng(0).permutation(firsts)[:USERS_OF_A_BACKTEST]:
-            history = histories.before(later.users[visit], np.inf, HISTORY)
-            rows, described = knowledge.described(history)
-            wanted = later.items_of(visit)
-            features.append(described)
-            gains.append(np.isin(rows, wanted) * pasts.hit_values(np.array(len(wanted))))
-        yield Examples(np.stack(features), np.stack(gains))
+        returning = firsts[(users >= 0) & np.isin(users, past.visits.users)]
+        if len(asked := np.random.default_rng(0).permutation(returning)[:MAX_QUERIES]):
+            logged = past.evidence.histories
+            histories = [logged.before(user, np.inf, HISTORY) for user in later.users[asked]]
+            rows, features = zip(*Knowledge.of(past).described(histories), strict=True)
+            hits = list(map(np.isin, rows, map(later.items_of, asked)))
+            yield Examples(np.stack(features), hits * pasts.hit_values(later.sizes[asked, None]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,21 +125,22 @@ class Outlook:
     name: ClassVar[str] = "outlook"
 
     network: Network | None = None
-    knowledge: _Knowledge | None = None
+    knowledge: Knowledge | None = None
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
         network = Network.fit(_examples(evidence))
-        return cls(network, _Knowledge.of(Past.whole(evidence))) if network else cls()
+        return cls(network, Knowledge.of(Past.whole(evidence))) if network else cls()
 
-    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
-        for request in requests:
-            if self.network and self.knowledge and request.task == RECOMMEND and request.history:
-                rows, features = self.knowledge.described(request.history)
-                order = np.argsort(rows)
-                yield among(request, rows[order], self.network(features)[order], depth)
-            else:
-                yield SILENCE
+    def propose(self, requests: Sequence[Request], depth: int) -> list[Proposal]:
+        proposals = [SILENCE] * len(requests)
+        places = [at for at, each in enumerate(requests) if each.task == RECOMMEND and each.history]
+        if self.network and self.knowledge and places:
+            described = self.knowledge.described([requests[at].history for at in places])
+            for at, (rows, features) in zip(places, described, strict=True):
+                order, scores = np.argsort(rows), self.network(features)
+                proposals[at] = among(requests[at], rows[order], scores[order], depth)
+        return proposals
 
     def update(self, change: Change) -> Self:
         return self

@@ -8,11 +8,13 @@ from typing import Self
 import numpy as np
 
 from rankcore.signals.base import Evidence
+from rankcore.signals.popularity import Trend
 from rankcore.signals.visits import Visits
 
 BACKTESTS, HORIZON = 5, 0.1  # Each looks ahead by this share of the visits.
 TICKS = 1000
-PACES = (0.012, 0.03, 0.08, 0.45)  # Half-lives of popularity, from a few days of a year to months.
+# Half-lives, as ages: in a log of a year, from some days to some months.
+PACES = TODAY, NOW, LATELY, USUALLY = 0.012, 0.03, 0.08, 0.45
 NEW_FOR = 0.4  # An item's age tells nothing more after this, and would only tell backtests apart.
 
 
@@ -64,13 +66,14 @@ class Past:
 
     @functools.cached_property
     def traits(self) -> np.ndarray:
-        """[items, traits]: chances now and usually, visits, their usual size, users, and age."""
-        visits, weights = self.visits, self.weights(PACES[-1])
+        """[items, traits]: the trend, chances at each pace, visits, their size, users, and age."""
+        visits, weights = self.visits, self.weights(USUALLY)
         counts = weights @ visits.items
         sizes = (weights * np.log(visits.sizes)) @ visits.items / (counts + 1e-6)
-        users = (visits.by_user(self.recency(PACES[-1])) @ visits.items).minimum(1).sum(0)
+        users = (visits.by_user(self.recency(USUALLY)) @ visits.items).minimum(1).sum(0)
         rest = counts, sizes, users / max(users.sum(), 1), np.minimum(self.births, NEW_FOR)
-        return np.stack([*map(self.chances, PACES), *rest], axis=1, dtype=np.float32)
+        columns = Trend.fit(self.evidence).values, *map(self.chances, PACES), *rest
+        return np.stack(columns, axis=1, dtype=np.float32)
 
 
 def backtests(evidence: Evidence) -> Iterator[tuple[Past, Visits]]:

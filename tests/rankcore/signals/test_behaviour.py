@@ -10,6 +10,7 @@ from rankcore.config.lexical import Keywords
 from rankcore.data import tables
 from rankcore.data.schema import COMPLEMENT, SEARCH, Events, Items
 from rankcore.signals import SIGNALS, blend, curves, links
+from rankcore.signals.backtested.forecast import Forecast
 from rankcore.signals.base import Change, Evidence
 from rankcore.signals.blend import Candidates, Weights
 from rankcore.signals.requests import RECOMMEND, History, Request
@@ -32,7 +33,7 @@ def evidence(lines, queries=(), embed=None):
 
 
 def scores(name, found, request):
-    (proposal,) = SIGNALS[name].fit(found).propose([request], 3)
+    (proposal,) = (SIGNALS | {"forecast": Forecast})[name].fit(found).propose([request], 3)
     every = proposal.score(ROWS)
     assert proposal.scores.tolist() == sorted(every[:SIZE], reverse=True)[: len(proposal.rows)]
     return every
@@ -76,6 +77,28 @@ def test_phrases_need_the_words_side_by_side_and_follow_updates():
     change = Change(np.array([1, 3]), None, items(texts[0], "Brass", texts[2], "Door lock"))
     assert matching(signal.update(change)) == [2, 3]
     assert matching(SIGNALS["phrases"].fit(evidence([(0, 0, 1)])).update(change)) == []
+
+
+def test_a_glossary_learns_which_words_matter_and_what_stands_in_for_them():
+    """Shoppers ask for a cheap something, and never choose the one item that says so."""
+    things = ["sofa", "lamp", "rug", "desk", "bed", "mug", "pan", "tent", "fan", "clock"]
+    texts = ["cheap trick", "oak chair", *things]
+    queries = ["couch", "grey couch", *(f"cheap {thing}" for thing in things[1:])]
+    lines = [(0, 0, 2, 0), (0, 0, 2, 1), *((0, 0, 3 + n, 2 + n) for n in range(9))]
+    items = Items(ITEMS.ids, tables.strings(texts))
+    found = dataclasses.replace(evidence(lines, queries), items=items)
+
+    def matching(signal, text, task=SEARCH):
+        return next(signal.propose([Request(task, text)], 2)).rows.tolist()
+
+    plain, glossary = (SIGNALS[name].fit(found) for name in ("bm25", "glossary"))
+    assert matching(plain, "cheap chair")[0] == 0 and matching(plain, "couch") == []
+    assert matching(glossary, "cheap chair")[0] == 1 and matching(glossary, "couch") == [2]
+    assert matching(glossary, "couch", COMPLEMENT) == matching(glossary, "?") == []
+    more = Items(tables.strings(map(str, range(SIZE + 1))), tables.strings([*texts, "red sofa"]))
+    change = Change(np.array([SIZE]), None, more)
+    assert matching(glossary.update(change), "red couch") == [SIZE, 2]
+    assert matching(SIGNALS["glossary"].fit(evidence([(0, 0, 1)])).update(change), "sofa") == []
 
 
 def test_what_follows_stays_within_a_user():

@@ -7,15 +7,15 @@ H items of histories, C items to forecast.
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 
 from rankcore.signals import visits as visiting
-from rankcore.signals.base import SILENCE, Change, Evidence, Proposal, among
-from rankcore.signals.requests import RECOMMEND, Request
+from rankcore.signals.base import Evidence, Proposal, among
+from rankcore.signals.requests import Request
 
 DECAY, LAGS = 0.85, 15  # Of a history's visits.
 HALF_LIFE, RIDGE = 0.2, 12
@@ -39,8 +39,6 @@ def _pasts(users: np.ndarray, visits: np.ndarray) -> scipy.sparse.csr_array:
 
 @dataclasses.dataclass(frozen=True)
 class Forecast:
-    name: ClassVar[str] = "forecast"
-
     read: np.ndarray  # [H], ascending.
     rows: np.ndarray  # [C], ascending.
     weights: np.ndarray  # [H, C]
@@ -70,13 +68,7 @@ class Forecast:
 
     def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
         for request in requests:
-            if request.task != RECOMMEND:
-                yield SILENCE
-                continue
             items, shares = visiting.habits(request.history, DECAY)
             _, known, places = np.intersect1d(items, self.read, True, return_indices=True)
             scores = _unit(shares[known]).astype(np.float32) @ self.weights[places]
             yield among(request, self.rows[scores > 0], scores[scores > 0], depth)
-
-    def update(self, change: Change) -> Self:
-        return self
