@@ -11,6 +11,7 @@ import filelock
 import numpy as np
 import safetensors.numpy
 
+import rankjax
 from rankjax.cli import program
 
 ROOT = pathlib.Path(__file__).parent.parent
@@ -82,6 +83,13 @@ def scores_by_item(answer):
 def scores_of(answer):
     """Of either model."""
     return scores_by_item(answer) if "results" in answer else answer["score"]
+
+
+def scores_by_signal(workdir, line):
+    """Each of a shop's signals' best three, whether or not its blend listens to them."""
+    predictor = rankjax.load(workdir)._live.predictor
+    (found,) = predictor.retriever.candidates([predictor.request(line)])
+    return {name: np.sort(scores)[-3:].tolist() for name, scores in found.scores.items()}
 
 
 def read_json(path):

@@ -7,6 +7,7 @@ import tempfile
 
 import rankjax
 from rankcore.run.workdir import FORMAT_VERSION
+from rankcore.signals.backtested import network
 from tests import helpers, tiny
 
 HISTORY = [{"task": "search", "request": "tent", "item_id": "tent-1"}]
@@ -20,6 +21,7 @@ LINES = {
         {"task": "search", "request": "gren tea", "k": 3},
         {"task": "complement", "request": ["tent-1", "tea-1"], "k": 3},
         {"task": "recommend", "user_id": "u3", "k": 3},
+        {"task": "recommend", "history": ["tent-1", "tea-1"], "k": 3},
     ],
     "unitrec": [{"history": ["Dome tent", "Kettle"], "candidates": ["Camp stove", "Green tea"]}],
 }
@@ -49,7 +51,9 @@ def archive(model, backbone):
         rankjax.load(workdir).update_items([{"item_id": "tea-9", "text": "Green tea"}], ["tea-2"])
     answers = helpers.predict(workdir, LINES[model])
     expected = [
-        line | {"expected": helpers.scores_of(answer)}
+        line
+        | {"expected": helpers.scores_of(answer)}
+        | {"signals": helpers.scores_by_signal(workdir, line) if model == "shop" else {}}
         for line, answer in zip(LINES[model], answers, strict=True)
     ]
     helpers.write_lines(pathlib.Path(workdir, "expected.jsonl"), expected)
@@ -66,4 +70,5 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         make(pathlib.Path(name))
     archive("uia", "bert")
     archive("unitrec", "bart")
+    network.MIN_QUERIES = 1  # So that even this log leaves networks, whose features are the format.
     archive("shop", "bert")

@@ -26,6 +26,10 @@ def test_workdirs_of_every_released_format_open_whole(model, version, tmp_path):
     for line in helpers.read_lines(tmp_path / "expected.jsonl"):
         (answer,) = helpers.predict(tmp_path, [line])
         assert helpers.scores_of(answer) == pytest.approx(line["expected"], abs=1e-4)
+        if stored := line.get("signals"):
+            found = helpers.scores_by_signal(tmp_path, line)
+            for name, scores in stored.items():
+                assert found[name] == pytest.approx(scores, abs=1e-4), name
     before = helpers.read_json(tmp_path / "metrics.json")["test"]
     assert "Results on test" in helpers.ok("--mode=evaluate", f"--workdir={tmp_path}")
     for task, values in helpers.read_json(tmp_path / "metrics.json")["test"].items():
