@@ -10,11 +10,17 @@ from rankcore.evaluation import metrics
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
 from rankcore.signals.blend import Ranking
-from rankcore.signals.requests import Request
+from rankcore.signals.requests import History, Request
 from unitrec_jax.config import UnitrecConfig
 from unitrec_jax.serve import predictor
 
 BLOCK = 32
+
+
+def _as_in_training(history: History) -> History:
+    """Events of one moment go by their catalogue rows. An unknown time is a moment of its own."""
+    moments = np.cumsum(np.diff(history.times, prepend=np.nan) != 0)
+    return history[np.lexsort((history.items, moments))]
 
 
 class Reranker:
@@ -31,7 +37,7 @@ class Reranker:
         return [{"item_id": name, "text": text, "timestamp": at} for name, text, at in columns]
 
     def _line(self, items: Items, request: Request, ranking: Ranking) -> dict[str, Any]:
-        history, rows = request.history[-self.turns :], ranking.rows[: self.depth]
+        history, rows = _as_in_training(request.history)[-self.turns :], ranking.rows[: self.depth]
         return {
             "history": self._entries(items, history.items, history.times),
             "candidates": self._entries(items, rows, np.zeros(len(rows))),

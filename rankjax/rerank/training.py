@@ -50,9 +50,9 @@ def _corpus(data: UnitrecData, workdir: Workdir) -> Corpus:
     kind = kind_for(workdir)
     first = kind(workdir.config(kind.config), workdir, 0)
     found, events = _retrieved(first, data.candidates - 1), first.dataset.events
-    rows = np.intersect1d(np.flatnonzero(timed(events)), list(found))
+    rows = np.flatnonzero(timed(events))
     dropped = Dropped()
-    dropped.note("events without a user, a time or a served task", len(events.item) - len(rows))
+    dropped.note("events without a user or a time", len(events.item) - len(rows))
     arrays = {name: a[rows] for name, a in vars(events).items() if isinstance(a, np.ndarray)}
     corpus = own.from_events(
         first.dataset.items,
@@ -61,6 +61,7 @@ def _corpus(data: UnitrecData, workdir: Workdir) -> Corpus:
         lambda asked: Ragged.of([found[row] for row in rows[asked].tolist()]),
         data.max_turns,
         dropped,
+        targets=np.isin(rows, list(found)),
     )
     notes = {
         "Split": f"The first stage's: {first.dataset.split_by}.",

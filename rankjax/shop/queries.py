@@ -88,7 +88,7 @@ def _recommended(
         relevant = np.setdiff1d(visits.items_of(visit), request.barred)
         if len(relevant):
             _add(judged, events.users[user].as_py(), request, relevant)
-            judged.events.append(lines[visit])
+            judged.events.append(lines[visit][np.isin(events.item[lines[visit]], relevant)])
     return judged
 
 

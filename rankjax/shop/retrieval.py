@@ -46,7 +46,9 @@ class Rhythm:
     def of(cls, known: Visits) -> Self:
         gaps = np.diff(known.times)[(np.diff(known.users) == 0) & (known.users[1:] >= 0)]
         gap = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1
-        return cls(int(np.median(known.sizes)), float(gap), np.nan_to_num(known.times).max().item())
+        sizes = known.sizes[known.users >= 0]  # Without sessions, a guest's every line is a visit.
+        size = np.median(sizes) if len(sizes) else 1
+        return cls(int(size), float(gap), np.nan_to_num(known.times).max().item())
 
     def times(self, count: int) -> np.ndarray:
         """Of so many lines, oldest first. The next visit is due."""

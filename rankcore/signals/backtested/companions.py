@@ -26,7 +26,7 @@ def _examples(evidence: Evidence) -> Iterator[Examples]:
 
 @dataclasses.dataclass(frozen=True)
 class Companions(ItemLinks):
-    """Only the network's answers are kept. There are none if the log has too few orders."""
+    """Only the network's answers are kept. There are none with too few orders or items."""
 
     name: ClassVar[str] = "companions"
     decay = 0.8

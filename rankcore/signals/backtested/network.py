@@ -28,6 +28,8 @@ def _gathered(backtests: Iterable[Examples]) -> Examples | None:
     """The queries that have a hit, from as many backtests as it takes."""
     parts: list[Examples] = []
     for features, gains in backtests:
+        if parts and 2 * gains.shape[1] < parts[0].gains.shape[1]:
+            break  # The shop had few items then, and all backtests are cut to the narrowest.
         if (hit := gains.any(1)).any():
             parts.append(Examples(features[hit], gains[hit] * FADING ** len(parts)))
         if sum(len(part.gains) for part in parts) >= MAX_QUERIES:

@@ -50,6 +50,14 @@ def test_the_network_learns_what_no_sum_of_curves_can():
     assert Network.fit([Examples(examples.features, 0 * examples.gains)]) is None
 
 
+def test_a_time_when_the_shop_had_two_items_spoils_no_later_backtest():
+    features = np.random.default_rng(0).random((700, 8, 2), np.float32)
+    wanted = features[..., 0].argmax(1)
+    early = Examples(features[:2, :1], np.ones((2, 1)))
+    network = Network.fit([Examples(features, np.eye(8)[wanted]), early])
+    assert np.mean(network(features).argmax(1) == wanted) > 0.8
+
+
 def test_companions_pass_over_what_is_no_longer_sold():
     """Every 100 orders, one more item's partner gives way to another for good."""
     rng, visits = np.random.default_rng(0), []

@@ -1,16 +1,25 @@
 """From a raw order export to every task."""
 
+import dataclasses
 import random
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import rankjax
-from rankjax.rerank import weighing
+from rankcore.run.workdir import Workdir
+from rankcore.signals.backtested import network
+from rankcore.signals.visits import Visits
+from rankjax.rerank import training, weighing
+from rankjax.rerank.first import ShopStage
+from rankjax.rerank.second import _as_in_training
+from rankjax.shop import retrieval
 from tests import helpers
 from tests.helpers import predict, scores_by_item
 from tests.rankjax.server.conftest import serving
+from unitrec_jax.config import UnitrecData
 
 WORDS = ["kettle", "tent", "mouse", "knife", "tea", "leash", "stove", "grinder", "mug", "lamp"]
 LOOKS = ["red", "green", "white", "glass", "steel", "black", "small", "large"]
@@ -62,6 +71,12 @@ def run(bert_folder, folder, lines):
     return helpers.ok("--config=shop", f"--workdir={folder}/run", *helpers.flags(settings))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def networks_learn_from_little():
+    with mock.patch.object(network, "MIN_QUERIES", 100):
+        yield
+
+
 @pytest.fixture(scope="module")
 def made(bert_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
@@ -80,6 +95,7 @@ def test_the_report_sets_the_blend_beside_each_signal(made):
     for task, baseline in [("complement", "Co-purchase counts"), ("recommend", "Buy it again")]:
         quality = {name: np.mean(s["ndcg@10"]) for name, s in sections[task]["systems"].items()}
         assert quality["model"] > 0.9 * quality[baseline] > 1.5 * quality["Popularity"]
+    assert {"Bought-together network", "Next-visit network"} <= set(quality)
     assert sections["complement"]["reach"]["model"]["new"] < 0.2  # The craze, which it never saw.
     assert "Head, tail and new" in (workdir / "report.html").read_text("utf-8")
 
@@ -200,6 +216,26 @@ def test_any_log_serves_every_task(bert_folder, tmp_path, columns, count, evalua
     assert shop.search([text], 1)[0][0]["item_id"] == item
     answers = shop.similar([item], 3) + shop.complement([item], 3) + shop.recommend([None], 3)
     assert [len(hits) for hits in answers + shop.recommend(history=[item], k=3)] == [3] * 4
+
+
+def test_guests_without_sessions_do_not_shrink_the_usual_visit():
+    visit = np.append(np.arange(16), 16 + np.arange(24) // 8)
+    users = np.array([-1] * 16 + [0] * 3)
+    visits = Visits(visit, users, 10.0 * np.arange(19), np.arange(40) % 8, 8)
+    assert retrieval.Rhythm.of(visits) == retrieval.Rhythm(size=8, gap=10, now=180)
+
+
+def test_a_reranker_trains_on_the_histories_and_targets_that_it_will_be_given(made, monkeypatch):
+    workdir = Workdir(made[0])
+    no_repeats = dataclasses.replace(retrieval.load_policy(workdir), repeats=False)
+    monkeypatch.setattr(retrieval, "load_policy", lambda _: no_repeats)
+    corpus = training._corpus(UnitrecData(candidates=5, max_turns=4), workdir)
+    histories = ShopStage(workdir.config(ShopStage.config), workdir, 0)._histories
+    assert len(corpus.train.events) > 1000
+    for number, at in enumerate(corpus.train.events):
+        history = histories.before(corpus.log.user[at], corpus.log.times[at], 999)
+        assert not np.isin(corpus.train.candidates(number), history.items).any()
+        assert list(corpus.train.histories[number]) == list(_as_in_training(history).items[-4:])
 
 
 @pytest.mark.slow

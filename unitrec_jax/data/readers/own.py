@@ -68,8 +68,12 @@ def from_events(
     others: Others,
     turns: int,
     dropped: Dropped,
+    targets: np.ndarray | None = None,
 ) -> Corpus:
-    """Each event that has a history is an impression. All events need a user and a time."""
+    """Each event that has a history is an impression, or each of those that `targets` flags.
+
+    All events need a user and a time.
+    """
     order = np.lexsort((events.item, events.time, events.user))
     timelines = Ragged.grouped(events.user[order], events.item[order], len(events.users))
     timelines = Ragged(timelines.values.astype(np.int32), timelines.offsets)
@@ -80,7 +84,9 @@ def from_events(
         counted = np.append(0, np.cumsum(known))
         has_history = counted[log.moment_starts] > counted[timelines.offsets[log.user]]
         at = np.flatnonzero((log.split == number) & has_history)
-        first, beside = first - len(at), others(order[at])
+        first -= len(at)
+        at = at if targets is None else at[targets[order[at]]]
+        beside = others(order[at])
         if number == TRAIN:
             contrasted = np.flatnonzero(beside.lengths)
             dropped.note("train impressions without a negative", len(at) - len(contrasted))
