@@ -14,7 +14,7 @@ from rankcore.io import files, records
 from rankcore.nn import encoders
 from rankcore.run import preparation
 from rankcore.run.workdir import Workdir
-from rankcore.runtime import progress
+from rankcore.runtime import allocator, progress
 from rankcore.signals.popularity import Popularity
 from rankcore.text.backbone import Backbone
 from rankcore.train import steps
@@ -122,6 +122,7 @@ def finish(
     elif damaged := serving.damaged(workdir):
         progress.say(f"Building again what is damaged: {', '.join(damaged)}.")
         train()  # It finds its finished phases, and trains nothing.
+    allocator.release_freed_memory()
     return results.stored(workdir) or score()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from rankcore.config import TrainConfig
 from rankcore.data import tables
 from rankcore.data.schema import TASKS, TRAIN
-from rankcore.runtime import progress
+from rankcore.runtime import allocator, progress
 from rankcore.runtime.devices import Params
 from rankcore.signals import SIGNALS, Signal
 from rankcore.signals.base import Evidence
@@ -144,6 +144,7 @@ def catalogue(
             trained = Trained(
                 heads, _next_item(workshop, config, log, codes, share, validation, start)
             )
+    allocator.release_freed_memory()
     progress.say("Fitting the signals that count, and their backtests.")
     signals: list[Signal] = [
         workshop.bm25 if kind is Bm25 else kind.fit(pairs if name in FROM_PAIRS else log)
