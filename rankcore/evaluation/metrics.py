@@ -4,6 +4,7 @@
 Relevance is binary. Of equal scores, the earlier candidate or catalogue row ranks first.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -35,9 +36,17 @@ def all_clicks_mrr(ranks: np.ndarray) -> float:
     return float(np.mean(1 / ranks))
 
 
+def _dcg(ranks: np.ndarray) -> np.floating:
+    return (1 / np.log2(ranks + 1)).sum()
+
+
+@functools.cache
+def _ideal_dcg(hits: int) -> np.floating:
+    return _dcg(np.arange(hits) + 1)
+
+
 def ndcg(ranks: np.ndarray, k: int) -> float:
-    ideal = np.arange(min(k, len(ranks))) + 1
-    return float(np.sum(1 / np.log2(ranks[ranks <= k] + 1)) / np.sum(1 / np.log2(ideal + 1)))
+    return float(_dcg(ranks[ranks <= k]) / _ideal_dcg(min(k, len(ranks))))
 
 
 def recall(ranks: np.ndarray, k: int) -> float:

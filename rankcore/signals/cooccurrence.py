@@ -100,7 +100,8 @@ def ease(gram: np.ndarray, ridge: float) -> np.ndarray:
     `ridge` is in units of the mean of the diagonal. `gram` is overwritten.
     """
     gram[np.diag_indices(len(gram))] += ridge * (gram.diagonal().mean() or 1)
-    weights = scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos")
+    # It is symmetric, and LAPACK's columns are read faster as rows.
+    weights = scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos").T
     weights /= -weights.diagonal()
     np.fill_diagonal(weights, 0)
     return weights

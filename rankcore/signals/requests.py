@@ -60,7 +60,10 @@ class Request(NamedTuple):
 
     def permits(self, rows: np.ndarray) -> np.ndarray:
         permitted = np.ones(len(rows), bool) if self.allowed is None else self.allowed[rows]
-        return permitted & ~np.isin(rows, self.barred) if len(self.barred) else permitted
+        if len(self.barred):  # Every signal asks, and `np.isin` takes up to 20 times as long.
+            barred = np.sort(self.barred)
+            permitted &= barred.take(barred.searchsorted(rows), mode="clip") != rows
+        return permitted
 
 
 @dataclasses.dataclass(frozen=True)

@@ -81,7 +81,8 @@ class Knowledge:
     def _candidates(self, own: Keys, forecast: Proposal, alike: Proposal) -> np.ndarray:
         """The best by a rule of thumb."""
         items, shares = (each[own[0] < len(self.traits)] for each in own)
-        rows = np.union1d(self.common, items)
+        rare = items[~np.isin(items, self.common)]
+        rows = np.insert(self.common, np.searchsorted(self.common, rare), rare)
         places, (trend, _, now) = np.searchsorted(rows, items), self.traits[rows, :3].T
         rough = forecast.score(rows) + 0.02 * alike.score(rows) + 0.2 * now
         rough[places] += 0.3 * shares
@@ -114,7 +115,7 @@ def _examples(evidence: Evidence) -> Iterator[Examples]:
             logged = past.evidence.histories
             histories = [logged.before(user, np.inf, HISTORY) for user in later.users[asked]]
             rows, features = zip(*Knowledge.of(past).described(histories), strict=True)
-            hits = list(map(np.isin, rows, map(later.items_of, asked)))
+            hits = np.stack(list(map(np.isin, rows, map(later.items_of, asked))))
             yield Examples(np.stack(features), hits * pasts.hit_values(later.sizes[asked, None]))
 
 
