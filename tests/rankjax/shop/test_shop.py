@@ -10,7 +10,7 @@ import pytest
 
 import rankjax
 from rankcore.run.workdir import Workdir
-from rankcore.signals.backtested import network
+from rankcore.signals.backtested import network, pasts
 from rankcore.signals.visits import Visits
 from rankjax.rerank import training, weighing
 from rankjax.rerank.first import ShopStage
@@ -73,7 +73,7 @@ def run(bert_folder, folder, lines):
 
 @pytest.fixture(scope="module", autouse=True)
 def networks_learn_from_little():
-    with mock.patch.object(network, "MIN_QUERIES", 100):
+    with mock.patch.object(network, "MIN_QUERIES", 100), mock.patch.object(pasts, "BACKTESTS", 2):
         yield
 
 
