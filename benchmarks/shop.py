@@ -107,7 +107,7 @@ def size(scale: float, flags: list[str]) -> None:
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
     busy = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     peak = after.ru_maxrss / 2**20
-    print(f"{int(LINES * scale):,} lines: {seconds:.0f} s, {busy:.0f} CPU-s, {peak:.1f} GB")
+    print(f"{int(LINES * scale):,} lines: {seconds:.0f} s, {busy:.0f} CPU-s, {peak:.1f} GiB")
 
 
 def main() -> None:
