@@ -17,6 +17,13 @@ TASK_NAMES = (*TASKS, "recommend")
 HISTORY = 2000  # The latest lines of a user's that a shop's signals read.
 
 
+def is_in(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    """As `np.isin`, but by bisection, which is many times faster for the rows of one request."""
+    if not len(ascending):
+        return np.zeros(len(values), bool)
+    return ascending.take(ascending.searchsorted(values), mode="clip") == values
+
+
 @dataclasses.dataclass(frozen=True)
 class History:
     """A user's events, oldest first."""
@@ -60,10 +67,7 @@ class Request(NamedTuple):
 
     def permits(self, rows: np.ndarray) -> np.ndarray:
         permitted = np.ones(len(rows), bool) if self.allowed is None else self.allowed[rows]
-        if len(self.barred):  # Every signal asks, and `np.isin` takes up to 20 times as long.
-            barred = np.sort(self.barred)
-            permitted &= barred.take(barred.searchsorted(rows), mode="clip") != rows
-        return permitted
+        return permitted & ~is_in(rows, np.sort(self.barred)) if len(self.barred) else permitted
 
 
 @dataclasses.dataclass(frozen=True)

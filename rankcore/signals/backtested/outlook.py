@@ -19,7 +19,7 @@ from rankcore.signals.base import SILENCE, Change, Evidence, Proposal, among, to
 from rankcore.signals.cooccurrence import Ease
 from rankcore.signals.links import Keys, Links, nearest
 from rankcore.signals.repeats import Staples
-from rankcore.signals.requests import HISTORY, RECOMMEND, History, Request
+from rankcore.signals.requests import HISTORY, RECOMMEND, History, Request, is_in
 
 ITEMS = 5000  # The most chosen ones, which are candidates beside the user's own.
 CANDIDATES, OWN = 112, 64  # So that some are left for a request that wants no repeats.
@@ -64,7 +64,7 @@ class Knowledge:
 
     clock: Clock
     traits: np.ndarray  # [items, F]
-    common: np.ndarray
+    common: np.ndarray  # Ascending.
     forecast: Forecast
     ease: Ease
     alike: Links  # By text, among `common`.
@@ -81,7 +81,7 @@ class Knowledge:
     def _candidates(self, own: Keys, forecast: Proposal, alike: Proposal) -> np.ndarray:
         """The best by a rule of thumb."""
         items, shares = (each[own[0] < len(self.traits)] for each in own)
-        rare = items[~np.isin(items, self.common)]
+        rare = items[~is_in(items, self.common)]
         rows = np.insert(self.common, np.searchsorted(self.common, rare), rare)
         places, (trend, _, now) = np.searchsorted(rows, items), self.traits[rows, :3].T
         rough = forecast.score(rows) + 0.02 * alike.score(rows) + 0.2 * now

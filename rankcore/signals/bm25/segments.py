@@ -15,7 +15,7 @@ from rankcore.data import tables
 from rankcore.data.ragged import Ragged
 from rankcore.signals.bm25.postings import Postings, count_matrix, starting
 from rankcore.signals.bm25.spelling import Vocabulary
-from rankcore.signals.requests import NO_ROWS
+from rankcore.signals.requests import NO_ROWS, is_in
 from rankcore.text import words
 
 GROWTH = 4  # Each segment has over so many times the items of the next, so there are few.
@@ -37,11 +37,6 @@ def _pieces(texts: pa.Array) -> tuple[sparse.csr_array, list[str]]:
 def _id_key(item: str) -> str:
     """Ids that differ only in case or accents sort next to each other."""
     return f"{words.folded(item)}\0{item}"
-
-
-def _among(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
-    """As `np.isin`, in time that does not grow with `ascending`."""
-    return ascending.searchsorted(values, "right") > ascending.searchsorted(values)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,8 +99,8 @@ class Segment:
 
     def without(self, rows: np.ndarray) -> Self:
         """With these ascending rows outdated."""
-        places = self.rows.searchsorted(rows[_among(rows, self.rows)])
-        places = places[~_among(places, self.outdated)]
+        places = self.rows.searchsorted(rows[is_in(rows, self.rows)])
+        places = places[~is_in(places, self.outdated)]
         outdated = np.insert(self.outdated, self.outdated.searchsorted(places), places)
         length = self.length - int(self.lengths[places].sum())
         return dataclasses.replace(self, length=length, outdated=outdated)
@@ -113,7 +108,7 @@ class Segment:
     def _current(self, postings: Postings, key: str) -> tuple[np.ndarray, np.ndarray]:
         places, counts = postings.find(key)
         if len(self.outdated) and len(places):
-            current = ~_among(places, self.outdated)
+            current = ~is_in(places, self.outdated)
             return places[current], counts[current]
         return places, counts
 
