@@ -33,6 +33,10 @@ def on_cpu() -> bool:
     return evaluate_apart("jax", "default_backend()") == "cpu"
 
 
+def cpu_has_bfloat16() -> bool:
+    return evaluate_apart("torch", "ops.mkldnn._is_mkldnn_bf16_supported()") == "True"
+
+
 def peak_with_device() -> int:
     """Return the peak memory of the accelerator that this process has used, or else the host's."""
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")

@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import inference, meters, peers, turns, uia, unitrec, workloads
+from benchmarks import inference, meters, peers, turns, workloads
 from benchmarks.turns import OURS, Entry, Result
 
 MIN_COSINE = 0.99
 TOLERANCE, BFLOAT16_TOLERANCE = 1e-4, 5e-2
-TWINS = {  # The peers that are built on transformers' layers.
-    "uia_training": tuple(uia.GROUPS),
-    "unitrec_scoring": tuple(unitrec.AUTHORS_SHAPES),
-    "unitrec_training": tuple(unitrec.AUTHORS_SHAPES),
+# The peers that are PyTorch twins, in the fastest layout and then in the authors'.
+TWINS = {
+    "uia_training": ("length-grouped", "authors' padding"),
+    "unitrec_scoring": ("trimmed", "authors' shapes"),
+    "unitrec_training": ("trimmed", "authors' shapes"),
 }
 WORK = ("indexing", "search", *TWINS)
 
@@ -40,7 +41,7 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--rounds", type=int, default=5, help="Timed rounds of each side.")
     add("--items", type=int, help="A sample of so many items is indexed.")
     add("--queries", type=int, default=100, help="Searches in a round.")
-    add("--users", type=int, default=4, help="UniTRec's batch.")
+    add("--batch", type=int, help="The examples of a training step, or the users that are scored.")
     add("--engine", help="Of UniTRec's scoring. By default onnx_int8 on a CPU, and otherwise jax.")
     add("--tune_peer_allocator", action="store_true", help="Our malloc settings for peers too.")
     options = parser.parse_args(arguments)
@@ -50,13 +51,27 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     return options
 
 
+def _twins(fastest: str, *authors: str) -> list[str]:
+    """Return the names of a twin's peers. The first is the reference."""
+    if meters.on_cpu():
+        return [fastest, f"{fastest} bfloat16", *authors]
+    return [f"{name} bfloat16" for name in (fastest, *authors)] + [f"{fastest} bfloat16 compiled"]
+
+
+def _is_worth_running(entry: Entry) -> bool:
+    if "bfloat16" in entry.name and meters.on_cpu() and not meters.cpu_has_bfloat16():
+        print(f"  {entry.name}: not run unless --peers names it, since this CPU only emulates it")
+        return False
+    return True
+
+
 def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int, str]:
     """Return the sides, their job, and the count and the name of what one round does."""
     job: Any
     if work in TWINS:
-        job = workloads.Options(options.data, options.rounds, options.users, options.engine)
-        ours, count, unit = f"{work.split('_')[0]}:{work}", 1, "round"
-        others = [Entry(name, ours) for name in TWINS[work]]
+        job = workloads.Options(options.data, options.rounds, options.batch, options.engine)
+        ours, count, unit = f"{work.split('_')[0]}:{work}", 1, "batch"
+        others = [Entry(name, ours) for name in _twins(*TWINS[work])]
     else:
         if work == "indexing":
             job = inference.indexing_job(options.data, options.items)
@@ -70,7 +85,7 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
     chosen = [
         entry._replace(tuned=options.tune_peer_allocator)
         for entry in others
-        if options.peers is None or entry.name in options.peers
+        if (_is_worth_running(entry) if options.peers is None else entry.name in options.peers)
     ]
     return [Entry(OURS, ours, tuned=True), *chosen], job, count, unit
 
@@ -85,14 +100,15 @@ def _agreement(work: str, result: Result, reference: Result) -> tuple[bool, str]
         correlation = np.corrcoef(result.value.ravel(), reference.value.ravel())[0, 1]
         return correlation >= MIN_COSINE, f"correlation {correlation:.4f} with {reference.name}"
     error = np.abs(result.value - reference.value).max() / max(1, np.abs(reference.value).max())
-    agrees = error <= (TOLERANCE if meters.on_cpu() else BFLOAT16_TOLERANCE)
-    return agrees, "" if agrees else f"differs from {reference.name} by {error:.1e}"
+    rounds = not meters.on_cpu() or "bfloat16" in result.name + result.note
+    agrees = error <= (BFLOAT16_TOLERANCE if rounds else TOLERANCE)
+    return agrees, f"{error:.0e} from {reference.name}" + ", which is too far" * (not agrees)
 
 
 def compare(work: str, options: argparse.Namespace) -> bool:
     """Print a line for each side, and return whether ours agrees with the first peer."""
-    entries, job, count, unit = _plan(work, options)
     print(work, flush=True)
+    entries, job, count, unit = _plan(work, options)
     ours, *others = turns.take(entries, job, options.rounds)
     reference, ratios, agreed = others[0] if others else ours, {}, {}
     for result in (ours, *others):
@@ -100,12 +116,13 @@ def compare(work: str, options: argparse.Namespace) -> bool:
         seconds, by_round = np.median(result.seconds), result.seconds / ours.seconds
         if result is ours:
             pace = f"{result.flops / seconds / 1e9:.0f} GFLOP/s" * bool(result.flops)
+            pace += f", {result.tokens / seconds:,.0f} tokens a second" * bool(result.tokens)
         else:
             ratios[result.name] = seconds / np.median(ours.seconds)
             pace = f"{ratios[result.name]:.2f}x ({by_round.min():.2f} to {by_round.max():.2f})"
         notes = "; ".join(filter(None, [pace, remark * (result is not reference), result.note]))
         print(
-            f"  {result.name:<20}{1e3 * seconds / count:9.2f} ms per {unit}"
+            f"  {result.name:<33}{1e3 * seconds / count:9.2f} ms per {unit}"
             f"{result.peak_bytes / 1e9:6.1f} GB  {notes}"
         )
     if fastest := min(filter(agreed.get, ratios), key=ratios.__getitem__, default=None):

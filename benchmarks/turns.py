@@ -32,8 +32,10 @@ class Side:
     check: Callable[[], Any]  # What the sides must agree on, without dropout.
     run: Callable[[int], Any]  # One round.
     warm_up: tuple[int, ...] = (0,)
-    flops: float = 0  # Of the matrix products that a round's real tokens need.
+    flops: float = 0  # Of the matrix products that the work's real tokens need.
     note: str = ""
+    repeats: int = 1  # How often a round does the work.
+    tokens: float = 0  # The real ones of the work.
 
 
 class Entry(NamedTuple):
@@ -50,9 +52,10 @@ class Result(NamedTuple):
 
     name: str
     value: np.ndarray  # Of `check`.
-    seconds: np.ndarray  # Of each round.
+    seconds: np.ndarray  # Of the work, in each round.
     peak_bytes: int
     flops: float
+    tokens: float
     note: str
 
 
@@ -76,14 +79,13 @@ def _serve(pipe: Connection) -> None:
             side.run(number)
     pipe.send(value)
     while (number := pipe.recv()) is not None:
-        pipe.send(meters.timed(side.run, number))
+        pipe.send(meters.timed(side.run, number) / side.repeats)
     compiling = f"{len(compiled)} programs compiled in {sum(compiled):.1f} s" if compiled else ""
-    pipe.send(
-        (meters.peak_with_device(), side.flops, "; ".join(filter(None, [side.note, compiling])))
-    )
+    note = "; ".join(filter(None, [side.note, compiling]))
+    pipe.send((meters.peak_with_device(), side.flops, side.tokens, note))
 
 
-def _start(entry: Entry, job: Any) -> tuple[subprocess.Popen[bytes], Connection]:
+def _start(entry: Entry) -> tuple[subprocess.Popen[bytes], Connection]:
     pipe, theirs = multiprocessing.Pipe()
     process = subprocess.Popen(
         [entry.python, "-m", "benchmarks.turns", str(theirs.fileno())],
@@ -92,7 +94,6 @@ def _start(entry: Entry, job: Any) -> tuple[subprocess.Popen[bytes], Connection]
         env=os.environ | {"PYTHONPATH": str(ROOT)},
     )
     theirs.close()
-    pipe.send((entry, job))
     return process, pipe
 
 
@@ -105,11 +106,14 @@ def take(entries: Sequence[Entry], job: Any, rounds: int) -> list[Result]:
         return pipe.recv()
 
     with contextlib.ExitStack() as running:
-        sides = {}
+        sides, started = {}, []
         for entry in entries:
-            process, pipe = _start(entry, job)
+            process, pipe = _start(entry)
             running.enter_context(process)
             running.callback(process.kill)
+            started.append((entry, pipe))
+        for entry, pipe in started:
+            pipe.send((entry, job))
             if isinstance(value := pipe.recv(), str):
                 print(f"  {entry.name}: {value}", flush=True)
             else:

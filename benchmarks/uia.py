@@ -1,14 +1,15 @@
 """A step of UIA's training, for us and for PyTorch, on the same weights and batches."""
 
+import functools
 import tempfile
 from typing import Any
 
 import jax
 import numpy as np
 
-from benchmarks import shapes
+from benchmarks import shapes, workloads
 from benchmarks.turns import OURS, Side
-from benchmarks.workloads import Options, our_step, padding_note, peer_call, peer_device, peer_step
+from benchmarks.workloads import Options, Peer, padding_note
 from rankcore.data import sources
 from rankcore.io import files
 from rankcore.nn import encoders, weight_maps
@@ -24,18 +25,18 @@ from uia_jax.train.batches import Batches
 from uia_jax.train.settings import Tuning
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-GROUPS = {"length-grouped": 16, "authors' padding": None}  # Texts that are padded together.
+# The texts that the length-grouped peer pads together. Each size was the fastest on its device.
+CPU_GROUP, GPU_GROUP = 16, 256
+CPU_BATCH = 64
 
 
 def _uia(options: Options) -> tuple[Any, ...]:
-    source = MINILM if options.data else shapes.random_backbone("minilm")
-    changes = {
-        "data.format": "own",
-        "data.split": "auto",
-        "data.path": options.data,
-        "train.batch_size": 64,
-    }
+    name, shape = (MINILM, "minilm") if devices.on_cpu() else ("bert-base-uncased", "bert-base")
+    source = name if options.data else shapes.random_backbone(shape)
+    changes = {"data.format": "own", "data.split": "auto", "data.path": options.data}
     config: Any = settings.load("uia_esci", changes | {"model.backbone": source})
+    usual = CPU_BATCH if devices.on_cpu() else config.train.batch_size
+    config.train.batch_size = options.batch or usual
     backbone = backbones.fetch(source, encoders.FAMILIES)
     tables = dataset.open_source(config.data) if options.data else sources.Memory(shapes.shop(7266))
     data = dataset.tokenized(
@@ -69,7 +70,7 @@ def _grouped_vectors(twin: Any, tower: Any, groups: list[Any]) -> Any:
 
 
 def uia_training(side: str, options: Options) -> Side:
-    """Time a step of the paper's recipe at batch 64: two towers, CLS pooling and dropout."""
+    """Time a step of the paper's recipe: two towers, CLS pooling and dropout."""
     config, backbone, data, towers, params = _uia(options)
     tuning = Tuning.of(config)
     bm25 = Bm25.build(data.items.texts.to_pylist())
@@ -85,38 +86,45 @@ def uia_training(side: str, options: Options) -> Side:
 
     triples = negatives.Triples.joined([mined(task) for task in range(3)])
     batches = Batches(tuning, towers, backbone.tokenizer, data, triples, 1)
-    rounds = range(options.rounds)
+    count = workloads.steps_of_a_round()
+    steps = range(options.rounds * count)
     if side == OURS:
-        segments = [
-            np.concatenate([p.rows.segments.ravel() for p in batches(n)[0].texts]) for n in rounds
-        ]
-        real = np.mean([(each >= 0).sum() for each in segments])
+        made = [batches(step) for step in steps]
+        segments = np.concatenate([p.rows.segments.ravel() for (b,) in made for p in b.texts])
+        real = (segments >= 0).sum() / len(made)
+        loss_of = functools.partial(towers.text_loss, chunk_rows=batches.packer.chunk_rows)
         # Of the last layer, all but the keys and values is computed for CLS alone.
         last_layer = towers.spec.layer.flops_per_token - 4 * towers.spec.layer.width**2
         return Side(
-            lambda: devices.jit(towers.text_loss(train=False))(params, batches(0)[0]),
-            our_step(towers.text_loss(), config.train, params, batches),
-            tuple({str(jax.tree.map(np.shape, batches(n))): n for n in rounds}.values()),
+            lambda: devices.jit(loss_of(train=False))(params, made[0][0]),
+            workloads.our_steps(loss_of(), config.train, params, made.__getitem__, count),
+            tuple({str(jax.tree.map(np.shape, made[n])): n // count for n in steps}.values()),
             float(3 * real * (towers.spec.flops_per_token - last_layer)),
-            "at most " + padding_note((np.concatenate(segments) < 0).mean()),
+            "at most " + padding_note((segments < 0).mean()),
+            count,
+            real,
         )
+
+    import torch
 
     from uia_jax.torch.twin import Twin
 
     tensors = weight_maps.to_torch(params, interchange.name_table(towers))
-    twin = Twin(backbone, towers, tensors).to(peer_device())
+    peer = Peer.named(side)
+    twin = peer.place(Twin(backbone, towers, tensors))
+    group = CPU_GROUP if devices.on_cpu() else GPU_GROUP
 
-    def groups(texts: list[str], tasks: np.ndarray | None) -> tuple[list[Any], np.ndarray]:
+    def groups(texts: list[str], tasks: np.ndarray | None) -> tuple[list[Any], Any]:
         """Return inputs of texts of similar length, and the order that undoes the sorting."""
         order = np.argsort(twin.inputs(texts, tasks, 128)["attention_mask"].sum(1).tolist())
-        size = GROUPS[side] or len(texts)
+        size = group if peer.layout == "length-grouped" else len(texts)
         return [
             twin.inputs([texts[n] for n in part], None if tasks is None else tasks[part], 128)
             for part in np.split(order, range(size, len(texts), size))
-        ], np.argsort(order)
+        ], torch.tensor(np.argsort(order), device=peer.device)
 
     inputs = []
-    for batch in (triples.take(batches.order(n)) for n in rounds):
+    for batch in (triples.take(batches.order(n)) for n in steps):
         requests, items = (
             data.texts.take(e).to_pylist()
             for e in (batch.request, np.append(batch.positive, batch.negative))
@@ -136,6 +144,10 @@ def uia_training(side: str, options: Options) -> Side:
         for parts, _ in pair
         for each in parts
     ]
-    step = peer_step(twin, config.train, lambda n: twin.train() and loss(n))
-    check = peer_call(lambda: twin.eval() and loss(0))
-    return Side(check, step, note=padding_note(1 - np.concatenate(masks).mean()))
+    return Side(
+        peer.call(lambda: twin.eval() and loss(0)),
+        peer.steps(twin, config.train, lambda n: twin.train() and loss(n), count),
+        (0,) if devices.on_cpu() else tuple(range(options.rounds)),  # A GPU tunes for each shape.
+        note=padding_note(1 - np.concatenate(masks).mean()),
+        repeats=count,
+    )

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import shapes
+from benchmarks import shapes, workloads
 from benchmarks.turns import OURS, Side
-from benchmarks.workloads import Options, our_step, padding_note, peer_call, peer_device, peer_step
+from benchmarks.workloads import Options, Peer, padding_note
 from rankcore.nn import weight_maps
 from rankcore.runtime import devices
 from rankcore.text import backbone as backbones
@@ -17,6 +17,7 @@ from unitrec_jax.model.framing import Candidate, History
 from unitrec_jax.model.recommender import ONNX_ENGINES
 
 TURNS, TEXT_TOKENS, CANDIDATES, NEGATIVES = 26, 16, 37, 4
+CPU_USERS, GPU_USERS = 4, 64  # The authors gave each of their two GPUs 64.
 AUTHORS_SHAPES = {"authors' shapes": (1024, 64), "trimmed": (None, None)}
 
 
@@ -49,14 +50,14 @@ def _unitrec(options: Options, candidates: int, users: int) -> tuple[Any, ...]:
 
 
 def _unitrec_peer(
-    side: str, config: Any, spec: Any, params: Any, examples: Any
+    peer: Peer, config: Any, spec: Any, params: Any, examples: Any
 ) -> tuple[Any, Any, float]:
     from unitrec_jax.torch import twin as twins
 
     tensors = weight_maps.to_torch(params, weights.name_table(spec))
-    twin = twins.Twin(config, spec, tensors).to(peer_device())
+    twin = peer.place(twins.Twin(config, spec, tensors))
     inputs = twins.Inputs(
-        *(each.to(peer_device()) for each in twins.inputs(examples, *AUTHORS_SHAPES[side]))
+        *(each.to(peer.device) for each in twins.inputs(examples, *AUTHORS_SHAPES[peer.layout]))
     )
     real = sum(example.size[:2].sum() for example in examples)
     return twin, inputs, 1 - real / (inputs.history.numel() + inputs.candidates.numel())
@@ -65,7 +66,7 @@ def _unitrec_peer(
 def unitrec_scoring(side: str, options: Options) -> Side:
     """Time the scoring of an impression of NewsRec's usual size."""
     config, spec, params, examples, flops = _unitrec(
-        options, CANDIDATES, 1 if devices.on_cpu() else options.users
+        options, CANDIDATES, options.batch or (1 if devices.on_cpu() else GPU_USERS // 4)
     )
     if side == OURS and options.engine in ONNX_ENGINES:
         scorer = graphs.Scorer(spec, params, ONNX_ENGINES[options.engine])
@@ -82,27 +83,34 @@ def unitrec_scoring(side: str, options: Options) -> Side:
             return [each.perplexity for each in scoring.score(spec, placed, histories, candidates)]
 
         return Side(score, lambda _: score(), (), flops)
-    twin, inputs, padding = _unitrec_peer(side, config, spec, params, examples)
-    score = peer_call(lambda: twin(inputs)["perplexity"])
+    peer = Peer.named(side)
+    twin, inputs, padding = _unitrec_peer(peer, config, spec, params, examples)
+    score = peer.call(lambda: twin(inputs)["perplexity"])
     return Side(score, lambda _: score(), (), note=padding_note(padding))
 
 
 def unitrec_training(side: str, options: Options) -> Side:
-    """Time a training step on a few users."""
-    config, spec, params, examples, flops = _unitrec(options, 1 + NEGATIVES, options.users)
+    """Time a training step."""
+    size = options.batch or (CPU_USERS if devices.on_cpu() else GPU_USERS)
+    config, spec, params, examples, flops = _unitrec(options, 1 + NEGATIVES, size)
+    count = workloads.steps_of_a_round()
     if side == OURS:
         layout = pieces.fit([examples], spec, 1024, None)
         loss = functools.partial(bart.loss, bart.UniTRec(spec), 1 + NEGATIVES)
         batch = layout(examples)
         users = np.concatenate([rows.users.ravel() for piece in batch for rows in piece[:2]])
-        step = our_step(loss, paper_training(), params, lambda _: layout(examples))
         return Side(
             lambda: sum(devices.jit(loss)(params, piece) for piece in batch),
-            step,
+            workloads.our_steps(loss, paper_training(), params, lambda _: batch, count),
             (0,),
             3 * flops,
             padding_note((users < 0).mean()),
+            count,
+            (users >= 0).sum(),
         )
-    twin, inputs, padding = _unitrec_peer(side, config, spec, params, examples)
-    step = peer_step(twin, paper_training(), lambda _: twin.loss(inputs))
-    return Side(peer_call(lambda: twin.loss(inputs)), step, note=padding_note(padding))
+    peer = Peer.named(side)
+    twin, inputs, padding = _unitrec_peer(peer, config, spec, params, examples)
+    run = peer.steps(twin, paper_training(), lambda _: twin.loss(inputs), count)
+    return Side(
+        peer.call(lambda: twin.loss(inputs)), run, note=padding_note(padding), repeats=count
+    )
