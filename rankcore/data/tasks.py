@@ -23,10 +23,10 @@ class Task(enum.IntEnum):
     @classmethod
     def named(cls, label: str, offered: Sequence["Task"] | None = None) -> Self:
         """Return the task of this name, or raise UserError unless it is among `offered`."""
-        labels = [task.label for task in offered or cls]
-        if label not in labels:
-            raise unknown("task", label[:40], labels)
-        return cls[label.upper()]
+        task = cls.__members__.get(label.upper())
+        if task is None or label != task.label or task not in (offered or cls):
+            raise unknown("task", label[:40], [task.label for task in offered or cls])
+        return task
 
 
 # The tasks whose events pair a request with an item, which are UIA's.

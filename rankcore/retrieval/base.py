@@ -97,25 +97,28 @@ class FromEvents:
 
 def top(rows: np.ndarray, scores: np.ndarray, k: int) -> np.ndarray:
     """Return the positions of the `k` best scores. Of equal ones, the lower row comes first."""
-    near = np.arange(len(scores))
-    if len(scores) > k:
-        near = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+    if len(scores) <= 2 * k:
+        return np.lexsort((rows, -scores))[:k]
+    near = (scores >= np.partition(scores, -k)[-k]).nonzero()[0]
     return near[np.lexsort((rows[near], -scores[near]))[:k]]
+
+
+def looked_up(rows: np.ndarray, scores: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return the scores of any rows, given those of some ascending ones. All others score 0."""
+    if not len(rows):
+        return np.zeros(len(wanted), np.float32)
+    places = rows.searchsorted(wanted)
+    return scores.take(places, mode="clip") * (rows.take(places, mode="clip") == wanted)
 
 
 def among(request: Request, rows: np.ndarray, scores: np.ndarray, depth: int) -> Proposal:
     """Make a proposal from the scores of some ascending `rows`. Every other row scores 0."""
+    if not len(rows):
+        return SILENCE
     permitted = request.permits(rows)
     rows, scores = rows[permitted], scores[permitted].astype(np.float32, copy=False)
-
-    def score(wanted: np.ndarray) -> np.ndarray:
-        if not len(rows):
-            return np.zeros(len(wanted), np.float32)
-        places = np.minimum(np.searchsorted(rows, wanted), len(rows) - 1)
-        return np.where(rows[places] == wanted, scores[places], np.float32(0))
-
     best = top(rows, scores, depth)
-    return Proposal(rows[best], scores[best], score)
+    return Proposal(rows[best], scores[best], functools.partial(looked_up, rows, scores))
 
 
 SILENCE = Proposal(NO_ROWS, np.zeros(0, np.float32), lambda rows: np.zeros(len(rows), np.float32))

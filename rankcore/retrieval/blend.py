@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from rankcore.retrieval.base import Signal
+from rankcore.retrieval.base import Signal, top
 from rankcore.retrieval.requests import Request
 
 DEPTH = 200  # Candidates that each signal proposes.
@@ -38,7 +38,7 @@ class Candidates(NamedTuple):
 
     def rank(self, blend: "Blend", k: int) -> Ranking:
         scores = blend.score(self)
-        order = np.argsort(-scores, kind="stable")[:k]
+        order = top(self.rows, scores, k)
         return Ranking(self.rows[order], scores[order])
 
 
@@ -105,7 +105,9 @@ def gather(
     """Yield for each request the items that any signal proposes, with every signal's scores."""
     proposed = [signal.propose(requests, depth) for signal in signals.values()]
     for request, *proposals in zip(requests, *proposed, strict=True):
-        rows = np.unique(np.concatenate([proposal.rows for proposal in proposals]))
+        rows = np.concatenate([proposal.rows for proposal in proposals])
+        rows.sort()
+        rows = np.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]])  # Faster than `unique`.
         scores = {name: each.score(rows) for name, each in zip(signals, proposals, strict=True)}
         yield Candidates(request, rows, scores)
 
@@ -118,7 +120,7 @@ def search_grid(
     None is negative: that would only profit from how the log was cut. The simplest wins a tie.
     """
     tops = [np.sort(each.scores[main])[-DEPTH:] for each in candidates if len(each.rows)]
-    spread = float(np.mean([top[-1] - top[0] for top in tops] or [1]))
+    spread = float(np.mean([each[-1] - each[0] for each in tops] or [1]))
     others = [name for name in candidates[0].scores if name != main]
     grid = [
         Weights(

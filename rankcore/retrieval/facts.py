@@ -15,7 +15,7 @@ from rankcore.config.lexical import Keywords
 from rankcore.data.kinds import Kind
 from rankcore.data.schema import Items
 from rankcore.data.tasks import Task
-from rankcore.retrieval import visits
+from rankcore.retrieval.habits import Habits
 from rankcore.retrieval.requests import History, Request
 from rankcore.retrieval.tallies import ACTS, BUYING, Counts, Groups, Partners, Tally
 from rankcore.text import words
@@ -57,7 +57,8 @@ class Facts:
         """The rows and weights of the request's items, or else of the history's latest ones."""
         if self.request.task != Task.RECOMMEND:
             return np.array(self.request.items, int), np.ones(len(self.request.items))
-        rows, weights = visits.habits(self.request.history, DECAY)
+        habits = Habits([self.request.history])
+        rows, weights = habits.items_P, habits.shares(DECAY)
         strongest = np.argsort(-weights, kind="stable")[:ANCHORS]
         return rows[strongest], weights[strongest]
 

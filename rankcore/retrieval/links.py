@@ -2,20 +2,34 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Self
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
 
 from rankcore.data.ragged import Ragged
-from rankcore.retrieval.base import Proposal, among
+from rankcore.retrieval import batches
+from rankcore.retrieval.base import Proposal
 from rankcore.retrieval.requests import NO_ROWS, Request
 
 Keys = tuple[np.ndarray, np.ndarray]  # Some keys, and how much each counts.
 NO_KEYS: Keys = NO_ROWS, np.zeros(0, np.float32)
 KEPT = 200  # Links of a key.
 PRODUCTS_AT_A_TIME = 10_000_000
+
+
+class ManyKeys(NamedTuple):
+    """The keys of several requests. Request b has those from `offsets[b]` to `offsets[b + 1]`."""
+
+    offsets: np.ndarray
+    keys: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, each: Sequence[Keys]) -> "ManyKeys":
+        keys, weights = (np.concatenate(side) for side in zip(NO_KEYS, *each, strict=True))
+        return cls(np.cumsum([0, *(len(keys) for keys, _ in each)]), keys, weights)
 
 
 def strongest(items: np.ndarray, weights: np.ndarray, count: int = KEPT) -> Keys:
@@ -46,11 +60,8 @@ class Links:
 
     @classmethod
     def of(cls, rows: Sequence[Keys], size: int) -> Self:
-        items, weights = (np.concatenate(side) for side in zip(NO_KEYS, *rows, strict=True))
-        lengths = [len(row) for row, _ in rows]
-        return cls(
-            Ragged.from_lengths(items.astype(np.int32), lengths), weights.astype(np.float32), size
-        )
+        offsets, items, weights = ManyKeys.of(rows)
+        return cls(Ragged(items.astype(np.int32), offsets), weights.astype(np.float32), size)
 
     @classmethod
     def among(cls, items: np.ndarray, matrix: scipy.sparse.csr_array, size: int) -> Self:
@@ -83,13 +94,25 @@ class Links:
         arrays = self.weights, self.items.values, self.items.offsets.astype(np.int32)
         return scipy.sparse.csr_array(arrays, (len(self.items), self.size))
 
-    def propose(
-        self, requests: Sequence[Request], keys: Sequence[Keys], depth: int
-    ) -> Iterator[Proposal]:
-        """Score by the sum of each request's keys' links. A key that came later has none."""
-        known = [(k[k < len(self.items)], weights[k < len(self.items)]) for k, weights in keys]
-        sums = Links.of(known, len(self.items))._matrix @ self._matrix
-        sums.sort_indices()
-        for number, request in enumerate(requests):
-            span = slice(sums.indptr[number], sums.indptr[number + 1])
-            yield among(request, sums.indices[span], sums.data[span], depth)
+    def followed(self, keys: ManyKeys) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the links of each request's keys: their offsets by request, items and weights.
+
+        An item comes once for each key that links to it. A key that came later has no links.
+        """
+        used = ((keys.keys < len(self.items)) & (keys.weights > 0)).nonzero()[0]
+        if not len(used):
+            return np.zeros(len(keys.offsets), np.int32), *NO_KEYS
+        links = self._matrix[keys.keys[used]]
+        links.data *= keys.weights[used].astype(np.float32).repeat(np.diff(links.indptr))
+        return links.indptr[used.searchsorted(keys.offsets)], links.indices, links.data
+
+    def table(self, keys: ManyKeys, items: np.ndarray) -> np.ndarray:
+        """Return the sums of each request's links to some items, [requests, items]."""
+        offsets, linked, weights = self.followed(keys)
+        sums = scipy.sparse.csr_array((weights, linked, offsets), (len(offsets) - 1, self.size))
+        narrow = self.size <= batches.NARROW
+        return sums.toarray().take(items, 1) if narrow else sums[:, items].toarray()
+
+    def propose(self, requests: Sequence[Request], keys: ManyKeys, depth: int) -> list[Proposal]:
+        """Score by the sum of the links of each request's keys."""
+        return batches.from_entries(requests, *self.followed(keys), depth)

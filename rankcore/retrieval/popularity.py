@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
@@ -42,20 +42,22 @@ class Popularity(FromEvents):
         return np.argsort(-self.values, kind="stable")
 
     @functools.cached_property
-    def _prior(self) -> np.float32:
-        """The score of an item that was added since, which is neither a hit nor a flop."""
-        return self.values.mean()
-
-    def _score(self, rows: np.ndarray) -> np.ndarray:
-        return np.where(rows < len(self.values), self.values.take(rows, mode="clip"), self._prior)
+    def _score(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A function of any rows. An item that was added since is neither a hit nor a flop."""
+        return functools.partial(np.append(self.values, self.values.mean()).take, mode="clip")
 
     def reasons(self, facts: Facts, row: int) -> Reasons:
         return [facts.popular(row)]
 
+    def _proposal(self, request: Request, depth: int) -> Proposal:
+        rows, looked = self._order[:0], 0
+        while len(rows) < depth and looked < len(self._order):
+            looked = 8 * looked or depth + len(request.barred)
+            rows = self._order[:looked][request.permits(self._order[:looked])][:depth]
+        return Proposal(rows, self.values[rows], self._score)
+
     def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
+        usual = Proposal(self._order[:depth], self.values[self._order[:depth]], self._score)
         for request in requests:
-            rows, looked = self._order[:0], 0
-            while len(rows) < depth and looked < len(self._order):
-                looked = 8 * looked or depth + len(request.barred)
-                rows = self._order[:looked][request.permits(self._order[:looked])][:depth]
-            yield Proposal(rows, self.values[rows], self._score)
+            is_free = request.allowed is None and not len(request.barred)
+            yield usual if is_free else self._proposal(request, depth)

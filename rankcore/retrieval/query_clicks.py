@@ -17,7 +17,7 @@ from rankcore.retrieval.base import SILENCE, FromEvents, Needs, Proposal, Traini
 from rankcore.retrieval.bm25 import Bm25
 from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.facts import Facts, Reasons
-from rankcore.retrieval.links import NO_KEYS, Keys, Links
+from rankcore.retrieval.links import NO_KEYS, Keys, Links, ManyKeys
 from rankcore.retrieval.requests import Request
 
 NEIGHBOURS = 20
@@ -60,9 +60,10 @@ class _Votes(FromEvents):
     def propose(self, requests: Sequence[Request], depth: int) -> list[Proposal]:
         proposals = [SILENCE] * len(requests)
         for task, links in self.chosen.items():
-            places = [at for at, each in enumerate(requests) if Task(each.task).label == task]
+            number = Task.named(task)
+            places = [at for at, each in enumerate(requests) if each.task == number]
             if group := [requests[at] for at in places]:
-                found = links.propose(group, self._voters(task, group), depth)
+                found = links.propose(group, ManyKeys.of(self._voters(task, group)), depth)
                 for at, proposal in zip(places, found, strict=True):
                     proposals[at] = proposal
         return proposals

@@ -10,6 +10,7 @@ import numpy as np
 from rankcore.data.tasks import Task
 from rankcore.retrieval import blend
 from rankcore.retrieval.base import Signal
+from rankcore.retrieval.batches import Batch
 from rankcore.retrieval.blend import Blend, Candidates, Ranking
 from rankcore.retrieval.bm25 import REMEMBERED, Bm25, Reading
 from rankcore.retrieval.catalogue import Catalogue
@@ -17,7 +18,6 @@ from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.requests import NO_ROWS, Request
 from rankcore.runtime import progress
 
-BLOCK = 1024  # Requests at a time.
 ONE_SIGNAL_DEPTH = 64
 DEEPER = 8  # Each further round asks for so many times the candidates.
 VECTORS_ALONE = blend.alone(Dense.name)
@@ -49,8 +49,9 @@ class Settings:
     history: int  # The past events that the model reads.
 
     def confined(self, request: Request) -> Request:
-        own = np.array(request.items if self.exclude_self else (), np.int64)
-        return request._replace(barred=np.append(request.barred, own))
+        if not (self.exclude_self and request.items):
+            return request
+        return request._replace(barred=np.append(request.barred, request.items))
 
 
 class Retrieved(NamedTuple):
@@ -84,6 +85,7 @@ class Retriever:
     """Ranks by the text vectors alone. A model's subclass says how to blend the other signals."""
 
     depth: ClassVar[int] = blend.DEPTH  # The candidates that each signal first proposes.
+    block: ClassVar[int] = 1024  # Requests at a time.
     encoder: TextEncoder
     catalogue: Catalogue
     settings: Settings
@@ -129,20 +131,21 @@ class Retriever:
 
     def confined(self, request: Request) -> Request:
         """Bar the items that must not answer the request, such as removed ones."""
-        catalogue, allowed = self.catalogue, request.allowed
-        if len(catalogue.removed):
-            allowed = catalogue.present if allowed is None else allowed & catalogue.present
-        return self.settings.confined(request._replace(allowed=allowed))
+        if len(self.catalogue.removed):
+            present, allowed = self.catalogue.present, request.allowed
+            request = request._replace(allowed=present if allowed is None else allowed & present)
+        return self.settings.confined(request)
 
     def gathered(self, asked: Sequence[Request], depth: int, only: str | None) -> list[Candidates]:
         """Return the candidates of one block of confined requests."""
-        return ask(self.catalogue.signals, asked, self.embed(asked), depth, only)
+        batch = Batch(asked)
+        return ask(self.catalogue.signals, batch, self.embed(batch), depth, only)
 
     def candidates(
         self, asked: Sequence[Request], depth: int | None = None, only: str | None = None
     ) -> Iterator[Candidates]:
         """Yield the items that any signal, or the `only` one, proposes for each request."""
-        for block in progress.blocks(len(asked), BLOCK, "Ranking items for each query"):
+        for block in progress.blocks(len(asked), self.block, "Ranking items for each query"):
             confined = [self.confined(request) for request in asked[block]]
             yield from self.gathered(confined, depth or self.depth, only)
 
@@ -168,7 +171,7 @@ class Retriever:
     def rank(self, asked: Sequence[Request], k: int) -> list[Ranking]:
         return [
             each.ranking
-            for block in progress.blocks(len(asked), BLOCK, "Ranking items for each query")
+            for block in progress.blocks(len(asked), self.block, "Ranking items for each query")
             for each in self.retrieve(asked[block], k)
         ]
 
@@ -181,5 +184,5 @@ def ask(
     only: str | None,
 ) -> list[Candidates]:
     """Gather the candidates of the signals, or of the `only` one, for requests and vectors."""
-    requests = [each._replace(vector=v) for each, v in zip(asked, vectors, strict=True)]
+    requests = Batch.of(asked).with_vectors(vectors)
     return list(blend.gather({only: signals[only]} if only else signals, requests, depth))

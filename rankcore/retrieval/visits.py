@@ -9,7 +9,7 @@ import scipy.sparse
 
 from rankcore.data.schema import Events
 from rankcore.data.splits import pair_codes
-from rankcore.retrieval.requests import History, timed
+from rankcore.retrieval.requests import timed
 
 LARGE = 15  # A visit of so many items counts half.
 
@@ -123,15 +123,3 @@ def strongest(groups: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray
 def commonest(counts: np.ndarray, limit: int) -> np.ndarray:
     """Return the items with the highest counts above zero, ascending."""
     return np.sort(np.argsort(-counts, kind="stable")[: min(limit, (counts > 0).sum())])
-
-
-def habits(history: History, decay: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the history's items, ascending, and the share of its visits that had each.
-
-    Each visit counts `decay` times as much as the one after it.
-    """
-    moments, moment = np.unique(history.times, return_inverse=True)
-    weights = decay ** np.arange(len(moments))[::-1]
-    items, item = np.unique(history.items, return_inverse=True)
-    counts = weights[moment] * history.weights / history.weights.max(initial=1e-9)
-    return items, np.bincount(item, counts, len(items)) / max(weights.sum(), 1)

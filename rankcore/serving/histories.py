@@ -15,11 +15,13 @@ from rankcore.serving.users import Users
 
 def without_undone(history: History) -> History:
     """Take out each entry of weight 0, a refund or removal, with the latest one that it undoes."""
-    keep, in_cart = history.weights > 0, history.kinds == Kind.CART
+    if (keep := history.weights > 0).all():
+        return history
+    in_cart = history.kinds == Kind.CART
     for at in np.flatnonzero(~keep):
         same = (history.items == history.items[at]) & (in_cart == in_cart[at])
         keep[np.flatnonzero((keep & same & (history.kinds <= Kind.CART))[:at])[-1:]] = False
-    return history if keep.all() else history[keep]
+    return history[keep]
 
 
 def _listed(
@@ -44,7 +46,8 @@ class Stored(NamedTuple):
         logged = NO_HISTORY if user == UNKNOWN else users.history(user)
         if len(logged):
             rows = catalogue.rows_of_trained(logged.items)
-            logged = dataclasses.replace(logged, items=rows)[rows != UNKNOWN]
+            if (rows != logged.items).any():  # Only format 1 moved items.
+                logged = dataclasses.replace(logged, items=rows)[rows != UNKNOWN]
         if len(received):
             ids = catalogue.items.ids.take(logged.items).to_pylist()
             lines = Received.logged(received.user_id[0], ids, logged.times, logged.kinds)

@@ -1,6 +1,6 @@
 """Turns rankings into the results that their askers see."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,23 @@ from rankcore.data.schema import Items
 from rankcore.retrieval import filters
 from rankcore.retrieval.blend import Ranking
 from rankcore.retrieval.catalogue import Catalogue
+from rankcore.retrieval.requests import NO_ROWS
 from rankcore.serving.schema import Hit
 
 TEXT = "text"  # Groups by the items' texts, not by an attribute.
 
 
-def listed(ranking: Ranking, items: Items) -> list[Hit]:
-    rows, scores = ranking
-    found = items.ids.take(rows).to_pylist(), scores.tolist(), items.texts.take(rows).to_pylist()
-    return [Hit(item_id=i, score=s, text=t) for i, s, t in zip(*found, strict=True)]
+def listed(rankings: Sequence[Ranking], items: Items) -> list[list[Hit]]:
+    """Return each ranking's results. Arrow is asked once, since each call has its price."""
+    rows = np.concatenate([NO_ROWS, *(each.rows for each in rankings)])
+    named = zip(items.ids.take(rows).to_pylist(), items.texts.take(rows).to_pylist(), strict=True)
+    return [
+        [
+            {"item_id": item, "score": score, "text": text}
+            for score, (item, text) in zip(each.scores.tolist(), named, strict=False)
+        ]
+        for each in rankings
+    ]
 
 
 def attribute_columns(catalogue: Catalogue, names: Collection[str]) -> dict[str, Any]:

@@ -140,5 +140,6 @@ class LineReader:
         repeats = can.repeats if line.repeats is None else line.repeats
         if request.task == Task.RECOMMEND and not repeats:
             barred = np.union1d(barred, history.items)
-        history = history[-can.history :] if can.history else NO_HISTORY
+        if len(history) > can.history:
+            history = history[-can.history :] if can.history else NO_HISTORY
         return request._replace(user=user, history=history, barred=barred)

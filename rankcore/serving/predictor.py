@@ -28,7 +28,7 @@ from rankcore.serving.base import Predictor
 from rankcore.serving.events.received import Received
 from rankcore.serving.lines import Capabilities, LineReader
 from rankcore.serving.rules import InForce, Rules
-from rankcore.serving.schema import DEFAULT_K, CatalogueLine, Results
+from rankcore.serving.schema import DEFAULT_K, CatalogueLine, Hit, Results
 
 if TYPE_CHECKING:
     from rankcore.serving.live import Live
@@ -71,6 +71,14 @@ class Asked(NamedTuple):
     line: CatalogueLine
     pinned: np.ndarray = NO_ROWS  # The rows that the rules put first.
     hits_only: bool = False  # The caller reads nothing else, so the matches are not examined.
+
+
+def _shown(asked: Asked, ranking: Ranking) -> Ranking:
+    """Return the results up to the end of a line's page, the pinned ones first."""
+    options = asked.options
+    if options.signal not in (None, Dense.name):  # It scores 0 where it has found nothing.
+        ranking = ranking.take(ranking.scores != 0)
+    return rules.pinned_first(asked.pinned, ranking).take(slice(options.offset + options.k))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,14 +176,13 @@ class CataloguePredictor(Predictor):
             history = LineReader(catalogue, unlimited).request(asked.line).history
         return reasons.facts_of(fitting, history, catalogue.memo(reasons.counts_of, self.workdir))
 
-    def _results(self, asked: Asked, found: Retrieved) -> Results:
-        options, ranking = asked.options, found.ranking
-        end = options.offset + options.k
-        if options.signal not in (None, Dense.name):  # It scores 0 where it has found nothing.
-            ranking = ranking.take(ranking.scores != 0)
-        ranking = rules.pinned_first(asked.pinned, ranking).take(slice(end))
-        listed = hits.unknown_last(hits.listed(ranking, self.catalogue.items), asked.unknown)
-        listed, rows = listed[options.offset : end], ranking.rows[options.offset :]
+    def _results(
+        self, asked: Asked, found: Retrieved, rows: np.ndarray, known: list[Hit]
+    ) -> Results:
+        """Complete the answer to a line whose known results are these `rows`."""
+        options = asked.options
+        listed = hits.unknown_last(known, asked.unknown)[options.offset :][: options.k]
+        rows = rows[options.offset :]
         fitting = matches.Matches(self.retriever, found)
         if options.explain:
             rules.explain_pinned(listed[: (pins := len(asked.pinned[options.offset :]))])
@@ -212,24 +219,30 @@ class CataloguePredictor(Predictor):
             allowed = listed if allowed is None else listed & allowed
         return asked.request._replace(allowed=self._in_force.confined(allowed))
 
+    def _unranked(self, asked: Asked, allowed: np.ndarray | None) -> Request:
+        """Return the request for the results that follow the pinned ones."""
+        request, pinned = self._within(asked, allowed), asked.pinned
+        return (
+            request._replace(barred=np.append(request.barred, pinned)) if len(pinned) else request
+        )
+
     def respond(self, asked: Sequence[Asked]) -> list[Results]:
         allowed = functools.cache(self.catalogue.attributes.allowed)
         found: dict[int, Retrieved] = {}
         for options in dict.fromkeys(each.options for each in asked):
             places = [at for at, each in enumerate(asked) if each.options == options]
-            requests = [
-                self._within(each, allowed(each.conditions))._replace(
-                    barred=np.append(each.request.barred, each.pinned)
-                )
-                for each in (asked[at] for at in places)
-            ]
+            requests = [self._unranked(asked[at], allowed(asked[at].conditions)) for at in places]
             count = options.offset + options.k
             if options.group_by is None:
                 retrieved = self._retrieve(requests, count, options.signal)
             else:
                 retrieved = self._grouped(requests, options, max(count, self.retriever.depth))
             found.update(zip(places, retrieved, strict=True))
-        return [self._results(each, found[at]) for at, each in enumerate(asked)]
+        rankings = [_shown(each, found[at].ranking) for at, each in enumerate(asked)]
+        return [
+            self._results(asked[at], found[at], rankings[at].rows, known)
+            for at, known in enumerate(hits.listed(rankings, self.catalogue.items))
+        ]
 
     def embed(self, texts: list[str], task: Task | None = None) -> np.ndarray:
         encoder = self.retriever.encoder

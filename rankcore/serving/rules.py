@@ -83,6 +83,8 @@ class InForce:
 
 def pinned_first(rows: np.ndarray, ranking: Ranking) -> Ranking:
     """Put rows before a ranking that lacks them, with falling scores above all of its own."""
+    if not len(rows):
+        return ranking
     scores = ranking.scores.max(initial=0) + np.arange(len(rows), 0, -1, dtype=np.float32)
     return Ranking(np.append(rows, ranking.rows), np.append(scores, ranking.scores))
 

@@ -138,17 +138,17 @@ class CatalogueLine(Line):
     offset: Annotated[int, _count(0)] = Field(0, description="Skips so many results.")
     user_id: UserId = None
     history: Events | None = Field(None, description="Replaces the user's; oldest first.")
-    session: Events = Field([], description="Events since the history.")
+    session: Events = Field(default_factory=list, description="Events since the history.")
     repeats: Flag | None = Field(None, description="Whether `recommend` may repeat the history.")
-    filter: Filter = {}
-    exclude: Ids = []
+    filter: Filter = Field(default_factory=dict)
+    exclude: Ids = Field(default_factory=list)
     candidates: Annotated[list[Id], Field(max_length=MAX_LISTED), _listed(MAX_LISTED)] | None = (
         Field(None, description="Ranks these items and no others.")
     )
     group_by: Text | None = Field(None, description="Keeps the best item of each value of it.")
     explain: Flag = Field(False, description="Adds `reasons`, and each signal's share.")
     attributes: Annotated[list[Text], _listed(MAX_LISTED, ordered=False)] = Field(
-        [], description="Adds the values of these attributes to each result."
+        default_factory=list, description="Adds the values of these attributes to each result."
     )
     facets: Annotated[bool | list[str], _checked(_facets, bool | list[str])] = Field(
         False, description="Counts the matches by these attributes, or by all of text or flags."

@@ -11,14 +11,17 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 from flax import traverse_util
 
 from rankcore.data import sequences, tables
+from rankcore.data.kinds import Kind
 from rankcore.data.ragged import Ragged
 from rankcore.data.tasks import Task
 from rankcore.nn.sequence import items, transformer
 from rankcore.retrieval import patches
-from rankcore.retrieval.base import SILENCE, Change, Needs, Proposal, top
+from rankcore.retrieval.base import SILENCE, Change, Needs, Proposal
+from rankcore.retrieval.batches import from_table
 from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.requests import NO_HISTORY, History, Request
 from rankcore.runtime import devices
@@ -30,7 +33,7 @@ from uia_jax.joint.moments import Moments
 from uia_jax.joint.settings import JointSettings
 
 BLOCK_SCORES = 2**21  # Of a block of requests.
-LOWEST = -80  # The log of the least probability, which float32 can still hold.
+LOWEST = -64  # The log of the least odds, whose probability float32 can still hold.
 
 
 def _item_vectors(
@@ -45,23 +48,22 @@ def _on_devices(weights: dict[str, np.ndarray]) -> Params:
     return devices.replicate(traverse_util.unflatten_dict(weights, sep=".")["users"])
 
 
-def _means(vectors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Return the mean of each run of so many vectors, and zeros for a run of none."""
-    means, filled = np.zeros((len(lengths), vectors.shape[1]), np.float32), lengths > 0
-    sums = np.add.reduceat(vectors, (np.cumsum(lengths) - lengths)[filled])
-    means[filled] = sums / lengths[filled, None]
-    return means
+def _means(vectors: np.ndarray, places: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return the mean of the vectors at each run of so many places, and zeros for a run of none."""
+    shares = (1 / np.maximum(lengths, 1)).astype(np.float32).repeat(lengths)
+    runs = shares, places, np.append(0, np.cumsum(lengths))
+    return scipy.sparse.csr_array(runs, (len(lengths), len(vectors))) @ vectors
 
 
-def _proposal(request: Request, logits_N: np.ndarray, depth: int) -> Proposal:
-    logits_N[list(request.items)] = -np.inf
-    odds = np.exp(np.maximum(logits_N - logits_N.max(initial=-1e30), LOWEST))
-    odds /= odds.sum()
-    permitted = np.ones(len(odds), bool) if request.allowed is None else request.allowed.copy()
-    permitted[request.barred] = False
-    rows = np.flatnonzero(permitted)
-    best = rows[top(rows, logits_N[rows], depth)]
-    return Proposal(best, odds[best], odds.take)
+def _probabilities(requests: Sequence[Request], logits_BxN: np.ndarray) -> np.ndarray:
+    """Take the softmax in place. The items that a request names get the least."""
+    for logits_N, request in zip(logits_BxN, requests, strict=True):
+        if request.items:
+            logits_N[list(request.items)] = -np.inf
+    logits_BxN -= logits_BxN.max(1, keepdims=True, initial=-1e30)
+    odds = np.exp(np.maximum(logits_BxN, LOWEST, out=logits_BxN), out=logits_BxN)
+    odds /= odds.sum(1, keepdims=True)
+    return odds
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -121,13 +123,18 @@ class Joint(Dense):
         read[read < np.repeat(ends - counts, lengths)] = -1
         taken, sizes = sequences.take(moments.lines, read[read >= 0]), np.zeros(len(read), int)
         line, sizes[read >= 0] = taken.values, taken.lengths
-        known = self.memo(numbered, self.queries)
-        query = np.array([known.get(each, -1) for each in text[line]], int)
-        searched = (query >= 0) & (task[line] == Task.SEARCH)
-        queries = np.zeros((len(line), self.settings.width), np.float32)
-        queries[searched] = self.past_queries[query[searched]]
-        embedded = self._embeddings(item[line])
-        means = _means(network.lines(self._params, embedded, kind[line], queries), sizes)
+        known, query = self.memo(numbered, self.queries), np.full(len(line), -1)
+        searched = task[line] == Task.SEARCH
+        query[searched] = [known.get(each, -1) for each in text[line[searched]]]
+        # Many users have the same lines, and each distinct one is embedded once.
+        bounds = len(self.vectors), len(Kind), len(self.queries) + 1
+        codes = np.ravel_multi_index((item[line], kind[line], query + 1), bounds)
+        codes, places = np.unique(codes, return_inverse=True)
+        item, kind, query = np.unravel_index(codes, bounds)
+        queries = np.zeros((len(codes), self.settings.width), np.float32)
+        queries[query > 0] = self.past_queries[query[query > 0] - 1]
+        lines = network.lines(self._params, self._embeddings(item), kind, queries)
+        means = _means(lines, places, sizes)
         inputs = network.inputs(self._params, means, moments.classes(read, self.usual_gap))
         shape = transformer.Shape.of(self.settings)
         states = transformer.last_states(
@@ -172,7 +179,8 @@ class Joint(Dense):
     def _anchors(self, requests: Sequence[Request]) -> np.ndarray:
         """Embed the items that each request names, or else the text that it has in their place."""
         named = Ragged.of([each.items for each in requests])
-        asked, own = _means(self._embeddings(named.values), named.lengths), self._params["items"]
+        places, own = np.arange(len(named.values)), self._params["items"]
+        asked = _means(self._embeddings(named.values), places, named.lengths)
         for at in np.flatnonzero(named.lengths == 0).tolist():
             asked[at] = items.whitened(own, requests[at].vector[None]) @ own["text"]
         return asked
@@ -184,9 +192,10 @@ class Joint(Dense):
             found = [SILENCE] * len(block)
             for task in map(Task.named, self.tasks):
                 if places := [at for at, each in enumerate(block) if each.task == task]:
-                    logits = self._logits(task, [block[at] for at in places])
-                    for at, row in zip(places, logits, strict=True):
-                        found[at] = _proposal(block[at], row, depth)
+                    asked = [block[at] for at in places]
+                    odds = _probabilities(asked, self._logits(task, asked))
+                    for at, each in zip(places, from_table(asked, odds, depth), strict=True):
+                        found[at] = each
             yield from found
 
     def update(self, change: Change) -> Self:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,8 @@ import scipy.sparse
 from rankcore.data.dataset import Dataset
 from rankcore.data.schema import TRAIN
 from rankcore.io import records
-from rankcore.retrieval import patches
-from rankcore.retrieval.base import Proposal, Signal, TrainingData, among
+from rankcore.retrieval import batches, patches
+from rankcore.retrieval.base import Proposal, Signal, TrainingData
 from rankcore.retrieval.catalogue import Catalogue
 from rankcore.retrieval.links import Links
 from rankcore.retrieval.popularity import Popularity
@@ -52,18 +52,15 @@ class LiveTogether(BoughtTogether):
             later = Links.among(items, matrix, visits.item_count)
         return cls(trained, 1 - (weights * is_later) @ visits.items / total, later)
 
-    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
-        keys = [self._keys(request) for request in requests]
-        older = [(rows, w * self.trained_share.take(rows, mode="clip")) for rows, w in keys]
-        both = self.links.propose(requests, older, depth), self.later.propose(requests, keys, depth)
-        for request, old, new in zip(requests, *both, strict=True):
-            score = functools.partial(_sum, old, new)
-            rows = np.union1d(old.rows, new.rows)
-            yield among(request, rows, score(rows), depth)._replace(score=score)
-
-
-def _sum(first: Proposal, second: Proposal, rows: np.ndarray) -> np.ndarray:
-    return first.score(rows) + second.score(rows)
+    def propose(self, requests: Sequence[Request], depth: int) -> list[Proposal]:
+        keys = self._keys(requests)
+        older = keys.weights * self.trained_share.take(keys.keys, mode="clip")
+        parts = self.links.followed(keys._replace(weights=older)), self.later.followed(keys)
+        offsets, items, weights = zip(*parts, strict=True)
+        owners = np.concatenate([np.arange(len(requests)).repeat(np.diff(o)) for o in offsets])
+        order = owners.argsort(kind="stable")
+        entries = np.concatenate(items)[order], np.concatenate(weights)[order]
+        return batches.from_entries(requests, np.add(*offsets), *entries, depth)
 
 
 def _refitted(signal: Any, data: TrainingData, unseen: np.ndarray) -> Signal:

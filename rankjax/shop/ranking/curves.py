@@ -22,14 +22,16 @@ ITERATIONS = 60
 CONTENDERS = 25
 
 
-def _features(scores_NxS: np.ndarray) -> np.ndarray:
-    """Return each scaled score and its logarithms, [N, S, F]. A silent signal's are all 0."""
-    scores = scores_NxS[..., None]
-    return np.concatenate([scores, np.log1p(np.maximum(scores, 0) / KNEES)], axis=-1)
+def _features(scores_SxN: np.ndarray) -> np.ndarray:
+    """Return each scaled score and its logarithms, [F, S, N]. A silent signal's are all 0."""
+    features = np.empty((FEATURES, *scores_SxN.shape), np.float32)
+    features[0] = scores_SxN
+    np.log(np.maximum(scores_SxN, 0) / KNEES[:, None, None] + 1, out=features[1:])
+    return features
 
 
 def _scores(candidates: Candidates, signals: Sequence[str]) -> np.ndarray:
-    return np.stack([candidates.scores[name] for name in signals], axis=1, dtype=np.float32)
+    return np.array([candidates.scores[name] for name in signals], np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,19 +56,21 @@ class Curves:
         """Return each signal's share of what sets the best candidates apart, the largest first."""
         spreads = np.full(len(self.signals), 1e-12)
         for each in found:
-            if len(parts := self._parts(each)):
-                spreads += parts[np.argsort(-parts.sum(1))[:CONTENDERS]].std(0)
+            if len(each.rows):
+                parts = self._parts(each)
+                spreads += parts[:, np.argsort(-parts.sum(0))[:CONTENDERS]].std(1)
         return {self.signals[at]: spreads[at] / spreads.sum() for at in np.argsort(-spreads)}
 
     def _parts(self, candidates: Candidates) -> np.ndarray:
-        features = _features(_scores(candidates, self.signals) / self.scales)
-        return np.einsum("nsf,sf->ns", features, self.weights)
+        """Return each signal's part of the scores, [S, N]."""
+        features = _features(_scores(candidates, self.signals) / self.scales[:, None])
+        return np.einsum("fsn,sf->sn", features, self.weights)
 
     def score(self, candidates: Candidates) -> np.ndarray:
-        return self._parts(candidates).sum(1)
+        return self._parts(candidates).sum(0)
 
     def shares(self, candidates: Candidates) -> dict[str, np.ndarray]:
-        return dict(zip(self.signals, self._parts(candidates).T, strict=True))
+        return dict(zip(self.signals, self._parts(candidates), strict=True))
 
 
 def _fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves | None:
@@ -80,12 +84,10 @@ def _fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves 
     signals = [n for n in found[0].scores if any(np.ptp(each.scores[n]) for each, _, _ in pairs)]
     if not signals:
         return None
-    scores = np.concatenate([_scores(each, signals) for each, _, _ in pairs])
-    scales = np.array(
-        [np.quantile(np.abs(column[column != 0]), 0.99) for column in scores.T], np.float32
-    )
-    features = _features(scores / scales).reshape(len(scores), -1)
-    spreads = features.std(0) + 1e-3  # Dividing by them lets the optimiser treat all alike.
+    scores = np.concatenate([_scores(each, signals) for each, _, _ in pairs], 1)
+    scales = np.array([np.quantile(np.abs(each[each != 0]), 0.99) for each in scores], np.float32)
+    features = _features(scores / scales[:, None]).reshape(-1, scores.shape[1])
+    spreads = features.std(1) + 1e-3  # Dividing by them lets the optimiser treat all alike.
 
     # A query counts by the root of what it can add to nDCG@10, so that long orders do not rule.
     best = np.cumsum(1 / np.log2(np.arange(10) + 2))
@@ -100,7 +102,7 @@ def _fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves 
 
     def loss(raw: np.ndarray) -> tuple[float, np.ndarray]:
         weights = (raw / spreads).astype(np.float32)
-        logits = features @ weights
+        logits = weights @ features
         logits -= np.repeat(np.maximum.reduceat(logits, starts), lengths)
         powers = np.exp(logits)
         totals = np.add.reduceat(powers, starts)
@@ -110,13 +112,13 @@ def _fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves 
             - targets.astype(np.float64) @ logits
             + raw @ raw
         )
-        return value / counts.sum(), (errors @ features / spreads + 2 * raw) / counts.sum()
+        return value / counts.sum(), (features @ errors / spreads + 2 * raw) / counts.sum()
 
     start, bounds = np.zeros(len(spreads)), [(0, None)] * len(spreads)
     raw = scipy.optimize.minimize(
         loss, start, jac=True, bounds=bounds, options={"maxiter": ITERATIONS}
     ).x
-    weights = (raw / spreads).astype(np.float32).reshape(len(signals), FEATURES)
+    weights = (raw / spreads).astype(np.float32).reshape(FEATURES, len(signals)).T
     used = weights.any(1)
     kept = [name for name, is_used in zip(signals, used, strict=True) if is_used]
     return Curves(kept, scales[used], weights[used]) if kept else None

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from rankcore.data.tasks import Task
 from rankcore.evaluation.log_queries import NEW
-from rankcore.retrieval import blend, visits
+from rankcore.retrieval import blend
+from rankcore.retrieval.batches import Batch
 from rankcore.retrieval.blend import Blend, Candidates, Weights
 from rankcore.retrieval.query_clicks import QueryClicks
-from rankcore.retrieval.requests import Request
+from rankcore.retrieval.requests import Request, is_in
 from rankcore.retrieval.retriever import Retriever
 from rankjax.shop.queries import personal_kind
 from rankjax.shop.ranking.curves import Curves
@@ -42,19 +43,8 @@ class ShopRetriever(Retriever):
     """Blends by the curves that were learnt for each kind of request, or by fixed weights."""
 
     depth = 64
+    block = 256  # Several signals hold a score of every item for each.
     curves: Mapping[str, Curves] = dataclasses.field(default_factory=dict)
-
-    def _vector(self, request: Request, of_text: np.ndarray) -> np.ndarray:
-        """Return the vector of the request's text, or the mean of its basket's or history's."""
-        items = self.catalogue.dense.vectors
-        if request.task == Task.RECOMMEND:
-            rows, weights = visits.habits(request.history, HISTORY_DECAY)
-            vector = weights.astype(np.float32) @ items[rows]
-        elif len(request.items) > 1:
-            vector = items[np.array(request.items)].mean(0)
-        else:
-            return of_text
-        return vector / max(float(np.linalg.norm(vector)), 1e-12)
 
     def _respelt(self, request: Request) -> Request:
         """Correct a search, unless the log has searches that show how shoppers misspell."""
@@ -64,10 +54,23 @@ class ShopRetriever(Retriever):
         return request._replace(text=self.reading(request.text).text)
 
     def embed(self, asked: Sequence[Request]) -> np.ndarray:
-        worded = [at for at, request in enumerate(asked) if request.task != Task.RECOMMEND]
+        """Return the vector of each request's text, or the mean of its basket's or history's."""
+        items = self.catalogue.dense.vectors
         vectors = np.zeros((len(asked), self.encoder.width), np.float32)
-        vectors[worded] = super().embed([self._respelt(asked[at]) for at in worded])
-        return np.stack([self._vector(*pair) for pair in zip(asked, vectors, strict=True)])
+        users = [at for at, each in enumerate(asked) if each.task == Task.RECOMMEND]
+        baskets = [at for at, each in enumerate(asked) if len(each.items) > 1]
+        if users:
+            habits = Batch.of(asked).habits
+            shares = habits.shares(HISTORY_DECAY).astype(np.float32)
+            for at in users:
+                span = habits.span(at)
+                vectors[at] = shares[span] @ items[habits.items_P[span]]
+        for at in baskets:
+            vectors[at] = items[np.array(asked[at].items)].mean(0)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+        if worded := sorted({*range(len(asked))} - {*users, *baskets}):
+            vectors[worded] = super().embed([self._respelt(asked[at]) for at in worded])
+        return vectors
 
     def _with_matches(self, request: Request) -> Request:
         if request.task != Task.SEARCH or not len(rows := np.sort(self.reading(request.text).rows)):
@@ -87,7 +90,8 @@ class ShopRetriever(Retriever):
 
     def kind_of(self, request: Request) -> str:
         if request.task == Task.RECOMMEND and NEW in self.curves:
-            return NEW if np.isin(request.history.items, request.barred).all() else "recommend"
+            wants_new = is_in(request.history.items, np.sort(request.barred)).all()
+            return NEW if wants_new else "recommend"
         kind = super().kind_of(request)
         return (
             personal_kind(kind) if request.history and personal_kind(kind) in self.curves else kind

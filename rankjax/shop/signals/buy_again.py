@@ -7,9 +7,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from rankcore.data.splits import pair_codes
-from rankcore.retrieval import visits as visiting
-from rankcore.retrieval.base import FromEvents, Proposal, TrainingData, among
+from rankcore.retrieval.base import SILENCE, FromEvents, Proposal, TrainingData, among
+from rankcore.retrieval.batches import Batch, from_entries
 from rankcore.retrieval.facts import Facts, Reasons
+from rankcore.retrieval.habits import Habits
 from rankcore.retrieval.requests import Request
 
 PRIOR_VISITS, PRIOR_USERS = 2, 10  # So that a short record proves little.
@@ -35,13 +36,16 @@ class BuyAgain(_OwnItems):
     def fit(cls, data: TrainingData) -> Self:
         return cls()
 
-    def proposal(self, request: Request, depth: int) -> Proposal:
-        items, shares = visiting.habits(request.history, self.decay)
-        visits = len(np.unique(request.history.times))
-        return among(request, items, shares * visits / (visits + PRIOR_VISITS), depth)
+    def chances(self, habits: Habits) -> np.ndarray:
+        """Return the score of each of the histories' items."""
+        visits = habits.visits_B[habits.owners_P]
+        return (habits.shares(self.decay) * visits / (visits + PRIOR_VISITS)).astype(np.float32)
 
-    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
-        return (self.proposal(request, depth) for request in requests)
+    def propose(self, requests: Sequence[Request], depth: int) -> list[Proposal]:
+        if not any(request.history for request in requests):
+            return [SILENCE] * len(requests)
+        habits = Batch.of(requests).habits
+        return from_entries(requests, habits.offsets, habits.items_P, self.chances(habits), depth)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What is chosen along with a request's items, or with those of its user's history."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,8 +11,10 @@ import scipy.sparse
 from rankcore.data.tasks import Task
 from rankcore.retrieval import visits as visiting
 from rankcore.retrieval.base import FromEvents, Proposal, TrainingData
+from rankcore.retrieval.batches import Batch
 from rankcore.retrieval.facts import Facts, Reasons
-from rankcore.retrieval.links import NO_KEYS, Keys, Links, strongest
+from rankcore.retrieval.habits import Habits
+from rankcore.retrieval.links import NO_KEYS, Links, ManyKeys, strongest
 from rankcore.retrieval.requests import Request
 
 HALF_LIFE, TOGETHER_HALF_LIFE = 0.35, 0.5  # As shares of the visits.
@@ -52,18 +54,33 @@ class ItemLinks(FromEvents):
 
     links: Links
 
-    def _keys(self, request: Request) -> Keys:
-        if request.task != Task.RECOMMEND:
-            items = np.array(request.items, int)
-            return items, np.ones(len(items)) / max(len(items), 1)
-        items, shares = strongest(*visiting.habits(request.history, self.decay), HISTORY_ITEMS)
-        return (items, shares / shares.sum()) if len(items) else NO_KEYS
+    def usual_items(self, habits: Habits) -> ManyKeys:
+        """Return each history's most usual items, with weights that add up to 1."""
+        shares = habits.shares(self.decay)
+        for long in np.flatnonzero(np.diff(habits.offsets) > HISTORY_ITEMS):
+            own = shares[habits.span(long)]
+            own[np.argpartition(-own, HISTORY_ITEMS)[HISTORY_ITEMS:]] = 0
+        shares /= np.bincount(habits.owners_P, shares)[habits.owners_P]
+        return ManyKeys(habits.offsets, habits.items_P, shares)
+
+    def _keys(self, requests: Sequence[Request]) -> ManyKeys:
+        if all(request.task == Task.RECOMMEND for request in requests):
+            return self.usual_items(Batch.of(requests).habits)
+        keys = [
+            (np.array(each.items, int), np.full(len(each.items), 1 / max(len(each.items), 1)))
+            for each in requests
+        ]
+        if places := [at for at, each in enumerate(requests) if each.task == Task.RECOMMEND]:
+            _, items, shares = self.usual_items(habits := Batch.of(requests).habits)
+            for at in places:
+                keys[at] = items[habits.span(at)], shares[habits.span(at)]
+        return ManyKeys.of(keys)
 
     def reasons(self, facts: Facts, row: int) -> Reasons:
         return [facts.together(row)]
 
-    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
-        return self.links.propose(requests, [self._keys(request) for request in requests], depth)
+    def propose(self, requests: Sequence[Request], depth: int) -> list[Proposal]:
+        return self.links.propose(requests, self._keys(requests), depth)
 
 
 class BoughtTogether(ItemLinks):

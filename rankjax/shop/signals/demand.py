@@ -8,8 +8,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from rankcore.data.tasks import Task
-from rankcore.retrieval.base import SILENCE, FromEvents, Proposal, TrainingData, among
+from rankcore.retrieval.base import SILENCE, FromEvents, Proposal, TrainingData, among, looked_up
 from rankcore.retrieval.facts import Facts, Reasons
+from rankcore.retrieval.habits import Habits
 from rankcore.retrieval.requests import NO_ROWS, History, Request
 from rankjax.shop.signals.buy_again import PRIOR_VISITS, BuyAgain
 
@@ -54,8 +55,9 @@ class Demand(FromEvents):
         now = self.now.take(rows, mode="clip")
         if not len(history):
             return now
-        own = BuyAgain().proposal(Request(Task.RECOMMEND, "", history=history), 1).score(rows)
-        others = PRIOR_VISITS / (PRIOR_VISITS + len(np.unique(history.times)))
+        habits = Habits([history])
+        own = looked_up(habits.items_P, BuyAgain().chances(habits), rows)
+        others = PRIOR_VISITS / (PRIOR_VISITS + len(habits.times_V))
         # A habit fades with the item, which may be out of season or out of stock.
         return others * now + own * np.sqrt(now / self.usually.take(rows, mode="clip"))
 

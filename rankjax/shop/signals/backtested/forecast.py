@@ -6,7 +6,6 @@ H items of histories, C items to forecast.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,8 +13,9 @@ import scipy.linalg
 import scipy.sparse
 
 from rankcore.retrieval import visits as visiting
-from rankcore.retrieval.base import Proposal, TrainingData, among
-from rankcore.retrieval.requests import Request
+from rankcore.retrieval.base import TrainingData
+from rankcore.retrieval.habits import Habits
+from rankcore.retrieval.requests import is_in
 
 DECAY, LAGS = 0.85, 15  # Of a history's visits.
 HALF_LIFE, RIDGE = 0.2, 12
@@ -66,9 +66,17 @@ class Forecast:
             cross = scipy.linalg.solve(gram, cross, assume_a="pos")
         return cls(read, rows, np.ascontiguousarray(cross, np.float32))
 
-    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
-        for request in requests:
-            items, shares = visiting.habits(request.history, DECAY)
-            _, known, places = np.intersect1d(items, self.read, True, return_indices=True)
-            scores = _unit(shares[known]).astype(np.float32) @ self.weights[places]
-            yield among(request, self.rows[scores > 0], scores[scores > 0], depth)
+    def scores(self, habits: Habits, items: np.ndarray) -> np.ndarray:
+        """Return the forecast of some items after each history, [histories, items], at least 0."""
+        if not len(self.rows):
+            return np.zeros((len(habits), len(items)), np.float32)
+        known = is_in(habits.items_P, self.read).nonzero()[0]
+        owners, shares = habits.owners_P[known], habits.shares(DECAY)[known]
+        shares /= np.sqrt(np.bincount(owners, shares**2))[owners].clip(1e-12)
+        places = self.read.searchsorted(habits.items_P[known]), known.searchsorted(habits.offsets)
+        read = scipy.sparse.csr_array(
+            (shares.astype(np.float32), *places), (len(habits), len(self.read))
+        )
+        scores = (read @ self.weights).take(self.rows.searchsorted(items), 1, mode="clip")
+        scores *= is_in(items, self.rows)
+        return np.maximum(scores, 0, out=scores)

@@ -32,6 +32,7 @@ TRAINING = TrainConfig(
 )
 FADING = 0.7  # What a backtest counts, beside the next later one.
 STRETCH = 8  # A feature is taken as a logarithm from about this fraction of its usual top.
+CACHED = 512  # The candidates that are scored at a time, so as to stay in the cache.
 SCALING = ("scales", "means", "spreads")
 
 Features = Mapping[str, np.ndarray]  # Each [..., C].
@@ -73,6 +74,11 @@ def _gathered(backtests: Iterable[Examples]) -> tuple[list[str], np.ndarray, np.
     return names, x, gains
 
 
+def _arcsinh(x: np.ndarray) -> np.ndarray:
+    """Do as `np.arcsinh` does, which has no vector instructions on most CPUs."""
+    return np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)
+
+
 def _logits(xp: ModuleType, params: Params, x: Any) -> Any:
     hidden = x @ params["first"] + params["bias"]
     return x @ params["linear"] + (hidden * (1 + xp.tanh(hidden / 2))) @ params["second"]
@@ -90,7 +96,7 @@ def _objective(backtests: Iterable[Examples]) -> loop.Objective:
     columns = (np.abs(each) for each in np.moveaxis(raw_QxCxF, -1, 0))
     tops = [np.quantile(each[each > 0], 0.9) if each.any() else 1 for each in columns]
     scales = np.array(tops, np.float32) / STRETCH
-    x_QxCxF = np.arcsinh(raw_QxCxF / scales)
+    x_QxCxF = _arcsinh(raw_QxCxF / scales)
     means = x_QxCxF.mean(1).mean(0)
     x_QxCxF -= means
     # A feature that backtests never varied must not rule when it does vary.
@@ -138,9 +144,13 @@ class Network:
 
     def __call__(self, features: Features) -> np.ndarray:
         """Return each candidate's share of what its query will find, [..., C]."""
-        raw = _stacked({name: features[name] for name in self.features})
-        logits = _logits(
-            np, self.params, (np.arcsinh(raw / self.scales) - self.means) / self.spreads
-        )
+        raw_FxN = np.array([features[name] for name in self.features], np.float32)
+        shape, raw_FxN = raw_FxN.shape[1:], raw_FxN.reshape(len(raw_FxN), -1)
+        logits = np.empty(raw_FxN.shape[1], np.float32)
+        for start in range(0, len(logits), CACHED):
+            x = _arcsinh(raw_FxN[:, start : start + CACHED] / self.scales[:, None])
+            x = (x - self.means[:, None]) / self.spreads[:, None]
+            logits[start : start + CACHED] = _logits(np, self.params, x.T)
+        logits = logits.reshape(shape)
         powers = np.exp(logits - logits.max(-1, keepdims=True))
         return powers / powers.sum(-1, keepdims=True)

@@ -1,7 +1,7 @@
 """What a user's next visit will hold, by a network over their rhythm and each item's fortunes.
 
 A stored network finds its features by name, so a name must keep its meaning for good.
-Axes: V visits of a history, C candidates.
+Axes: B histories, P pairs of a history and an item that it has, I items, C candidates.
 """
 
 import dataclasses
@@ -12,11 +12,14 @@ from typing import ClassVar, Self
 import numpy as np
 
 from rankcore.data.tasks import Task
+from rankcore.retrieval import batches
 from rankcore.retrieval import visits as visiting
-from rankcore.retrieval.base import SILENCE, FromEvents, Proposal, TrainingData, among, top
-from rankcore.retrieval.links import Keys, Links, nearest
-from rankcore.retrieval.requests import HISTORY, History, Request, is_in
-from rankjax.shop.signals.backtested import pasts
+from rankcore.retrieval.base import SILENCE, FromEvents, Proposal, TrainingData
+from rankcore.retrieval.batches import Batch
+from rankcore.retrieval.habits import Habits
+from rankcore.retrieval.links import Links, ManyKeys, nearest
+from rankcore.retrieval.requests import HISTORY, Request, is_in
+from rankjax.shop.signals.backtested import pasts, rhythms
 from rankjax.shop.signals.backtested.forecast import DECAY, Forecast
 from rankjax.shop.signals.backtested.network import MAX_QUERIES, Examples, Features, Network, Train
 from rankjax.shop.signals.backtested.pasts import LATELY, Clock, Past
@@ -26,50 +29,9 @@ from rankjax.shop.stage import Stage
 
 ITEMS = 5000  # The most chosen ones, which are candidates beside the user's own.
 CANDIDATES, OWN = 112, 64  # So that some are left for a request that wants no repeats.
-SOON = 0.05  # How long after the log's end a next visit comes, as an age.
+HISTORIES_AT_A_TIME = 256
 PHASES = 8, 10
-
-
-def _rhythm(had_VxC: np.ndarray, ages_V: np.ndarray, sizes_V: np.ndarray) -> dict[str, np.ndarray]:
-    """Describe how often, how lately and how regularly the user had each candidate."""
-    lags = np.arange(len(ages_V))[::-1]
-    count, ever = had_VxC.sum(0), had_VxC.any(0)
-    first, last = had_VxC.argmax(0), len(lags) - 1 - had_VxC[::-1].argmax(0)
-    gap = ever * (ages_V[first] - ages_V[last]) / np.maximum(count - 1, 1)
-    small = 1 / (1 + sizes_V / visiting.LARGE)
-    weightings = {
-        "share_of_visits": 0.97**lags,
-        "share_of_small_visits": 0.9**lags * small,
-        "share_of_large_visits": 0.9**lags * (1 - small),
-        "share_lately": 0.5 ** (ages_V / 0.07),
-        "share_usually": 0.5 ** (ages_V / 0.3),
-    }
-    return {name: w @ had_VxC / (w.sum() + 0.5) for name, w in weightings.items()} | {
-        "times_had": count,
-        "share_since_first": count / (lags[first] + 2),
-        "visits_since_last": ever * (lags[last] + 1),
-        "time_since_last": ever * ages_V[last],
-        "usual_gap": gap,
-        "overdue": (count > 1) * (ages_V[last] + SOON) / (gap + SOON),
-    }
-
-
-def _habits(history: History, rows: np.ndarray, clock: Clock) -> dict[str, np.ndarray]:
-    """Describe the user's rhythm with each candidate, and the user."""
-    times, visit, sizes = np.unique(history.times, return_inverse=True, return_counts=True)
-    had, ages = np.zeros((len(times), len(rows)), bool), clock(times)
-    line, candidate = np.nonzero(history.items[:, None] == rows)
-    had[visit[line], candidate] = True
-    again = len(history) - len(np.unique(history.items))
-    user = {
-        "user_visits": len(times),
-        "user_age": ages[0],
-        "user_absence": ages[-1],
-        "user_visit_size": sizes.mean(),
-        "user_last_visit_size": sizes[-1],
-        "user_loyalty": (again + 2) / (len(history) - sizes[0] + 6),
-    }
-    return _rhythm(had, ages, sizes) | {name: np.full(len(rows), v) for name, v in user.items()}
+Places = tuple[np.ndarray, np.ndarray]  # In a [B, I] matrix, by history.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,35 +55,47 @@ class Describer:
         models = Forecast.fit(data), UserEase.fit(data), Links.among(common, alike, len(traits))
         return cls(past.clock, list(named), traits, common, *models)
 
-    def _traits(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(self.trait_names, self.traits[rows].T, strict=True))
+    @functools.cached_property
+    def _traits(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.trait_names, np.array(self.traits.T, order="C"), strict=True))
 
-    def _candidates(self, own: Keys, forecast: Proposal, alike: Proposal) -> np.ndarray:
-        """Pick the likeliest items by a rule of thumb."""
-        items, shares = (each[own[0] < len(self.traits)] for each in own)
-        rare = items[~is_in(items, self.common)]
-        rows = np.insert(self.common, np.searchsorted(self.common, rare), rare)
-        places, traits = np.searchsorted(rows, items), self._traits(rows)
-        rough = forecast.score(rows) + 0.02 * alike.score(rows) + 0.2 * traits["popularity_now"]
-        rough[places] += 0.3 * shares
-        rough *= np.sqrt(traits["trend"])
-        rough[places[np.argsort(-rough[places])[OWN:]]] = -1
-        return rows[top(rows, rough, min(CANDIDATES, len(self.common)))]
+    def _likeliest(
+        self, items_I: np.ndarray, advice_BxI: np.ndarray, own: Places, shares: np.ndarray
+    ) -> np.ndarray:
+        """Pick candidates by a rule of thumb, among the common items and the user's `own`."""
+        rough = advice_BxI + 0.2 * self._traits["popularity_now"][items_I]
+        trends = np.sqrt(self._traits["trend"][items_I])
+        of_own = (rough[own] + 0.3 * shares) * trends[own[1]]
+        rough = np.maximum(rough * trends, batches.POSITIVE) * is_in(items_I, self.common)
+        ranks = np.arange(len(shares)) - own[0].searchsorted(own[0])
+        of_own[np.lexsort((-of_own, own[0]))[ranks >= OWN]] = batches.POSITIVE
+        rough[own] = of_own
+        count = min(CANDIDATES, len(self.common))
+        return batches.best(rough, count)[1].reshape(-1, count)
 
-    def described(self, histories: Sequence[History]) -> Iterator[tuple[np.ndarray, Features]]:
-        """Yield each history's candidates, [C], and their features."""
-        asked = [Request(Task.RECOMMEND, "", history=history) for history in histories]
-        owned = [visiting.habits(history, DECAY) for history in histories]
-        advice = (
-            self.forecast.propose(asked, 1),
-            self.alike.propose(asked, owned, 1),
-            self.ease.propose(asked, 1),
-        )
-        for history, own, forecast, alike, ease in zip(histories, owned, *advice, strict=True):
-            rows = self._candidates(own, forecast, alike)
-            proposals = {"forecast": forecast, "like_own_by_text": alike, "user_ease": ease}
-            scores = {name: each.score(rows) for name, each in proposals.items()}
-            yield rows, scores | _habits(history, rows, self.clock) | self._traits(rows)
+    def described(self, habits: Habits) -> tuple[np.ndarray, Features]:
+        """Return the candidates after histories that are not empty, [B, C], and their features."""
+        known = np.flatnonzero(habits.items_P < len(self.traits))
+        had, shares_P = habits.items_P[known], habits.shares(DECAY)
+        rare = np.unique(had[~is_in(had, self.common)])
+        items_I = np.insert(self.common, self.common.searchsorted(rare), rare)
+        own = habits.owners_P[known], items_I.searchsorted(had)
+        forecast = self.forecast.scores(habits, items_I)
+        alike = self.alike.table(ManyKeys(habits.offsets, habits.items_P, shares_P), items_I)
+        ease = self.ease.links.table(self.ease.usual_items(habits), items_I)
+        places_BxC = self._likeliest(items_I, forecast + 0.02 * alike, own, shares_P[known])
+
+        pairs = np.full(forecast.shape, -1, np.int32)  # -1 finds the 0 that is appended below.
+        pairs[own] = known
+        flat_BxC = places_BxC + len(items_I) * np.arange(len(habits))[:, None]
+        rows_BxC, pairs_BxC = items_I[places_BxC], pairs.take(flat_BxC).astype(int)
+        advice = {"forecast": forecast, "like_own_by_text": alike, "user_ease": ease}
+        features = {name: each.take(flat_BxC) for name, each in advice.items()}
+        for name, of_pairs in rhythms.of_items(habits, self.clock).items():
+            features[name] = np.append(of_pairs, 0).astype(np.float32).take(pairs_BxC)
+        for name, of_users in rhythms.of_users(habits, self.clock).items():
+            features[name] = of_users.astype(np.float32)[:, None].repeat(rows_BxC.shape[1], 1)
+        return rows_BxC, features | {n: each.take(rows_BxC) for n, each in self._traits.items()}
 
 
 def _examples(data: TrainingData) -> Iterator[Examples]:
@@ -130,11 +104,13 @@ def _examples(data: TrainingData) -> Iterator[Examples]:
         users, firsts = np.unique(later.users, return_index=True)
         returning = firsts[(users >= 0) & np.isin(users, past.visits.users)]
         if len(asked := np.random.default_rng(0).permutation(returning)[:MAX_QUERIES]):
-            logged = past.data.histories
+            describer, logged = Describer.of(past), past.data.histories
             histories = [logged.before(user, np.inf, HISTORY) for user in later.users[asked]]
-            rows, each = zip(*Describer.of(past).described(histories), strict=True)
-            features = {n: np.stack([one[n] for one in each], dtype=np.float32) for n in each[0]}
-            hits = np.stack(list(map(np.isin, rows, map(later.items_of, asked))))
+            starts = range(0, len(asked), HISTORIES_AT_A_TIME)
+            blocks = (Habits(histories[at : at + HISTORIES_AT_A_TIME]) for at in starts)
+            rows, parts = zip(*map(describer.described, blocks), strict=True)
+            features = {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
+            hits = later.items[asked[:, None], np.concatenate(rows)].toarray() > 0
             yield Examples(features, hits * pasts.hit_values(later.sizes[asked, None]))
 
 
@@ -156,10 +132,17 @@ class NextOrderModel(FromEvents):
     def propose(self, requests: Sequence[Request], depth: int) -> list[Proposal]:
         proposals = [SILENCE] * len(requests)
         places = [at for at, r in enumerate(requests) if r.task == Task.RECOMMEND and r.history]
-        described = self.describer.described([requests[at].history for at in places])
-        for at, (rows, features) in zip(places, described, strict=False):
-            order, scores = np.argsort(rows), self.network(features)
-            proposals[at] = among(requests[at], rows[order], scores[order], depth)
+        if not places:
+            return proposals
+        is_all = len(places) == len(requests)
+        asked = Batch.of(requests if is_all else [requests[at] for at in places])
+        rows_BxC, features = self.describer.described(asked.habits)
+        entries = rows_BxC.ravel(), self.network(features).ravel()
+        offsets = rows_BxC.shape[1] * np.arange(len(asked) + 1)
+        for at, found in zip(
+            places, batches.from_entries(asked, offsets, *entries, depth), strict=True
+        ):
+            proposals[at] = found
         return proposals
 
 
