@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -25,16 +26,28 @@ class Ranking(NamedTuple):
         return Ranking(self.rows[which], self.scores[which])
 
 
+def _union(lists: Iterable[np.ndarray]) -> np.ndarray:
+    """Return the distinct rows, ascending. For so few, `np.unique` takes several times as long."""
+    rows = np.concatenate(list(lists))
+    rows.sort()
+    return np.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]])
+
+
 class Candidates(NamedTuple):
     """The items that any signal proposed for a request, with every signal's scores."""
 
     request: Request
     rows: np.ndarray  # Ascending, so that ties go to the earlier catalogue row.
     scores: dict[str, np.ndarray]  # By signal.
+    proposed: Mapping[str, np.ndarray] = types.MappingProxyType({})  # Each signal's own rows.
 
     def take(self, places: np.ndarray) -> "Candidates":
         scores = {name: each[places] for name, each in self.scores.items()}
         return Candidates(self.request, self.rows[places], scores)
+
+    def proposed_by(self, names: Sequence[str]) -> "Candidates":
+        """Return the candidates that there would be if only these signals had been asked."""
+        return self.take(self.rows.searchsorted(_union([self.proposed[name] for name in names])))
 
     def rank(self, blend: "Blend", k: int) -> Ranking:
         scores = blend.score(self)
@@ -44,6 +57,10 @@ class Candidates(NamedTuple):
 
 class Blend(Protocol):
     """Makes one score of the signals' scores."""
+
+    @property
+    def signals(self) -> Sequence[str]:
+        """The names of those whose scores it reads."""
 
     def score(self, candidates: Candidates) -> np.ndarray: ...
 
@@ -59,6 +76,10 @@ class Weights:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "by_signal", {n: w for n, w in self.by_signal.items() if w})
+
+    @property
+    def signals(self) -> list[str]:
+        return list(self.by_signal)
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {weight:.2g}" for name, weight in self.by_signal.items())
@@ -77,6 +98,10 @@ class Pinned:
     rest: Blend
     named: tuple[int, ...]  # Best first.
     titled: tuple[int, ...] = ()  # These come next, in the order that `rest` gives them.
+
+    @property
+    def signals(self) -> Sequence[str]:
+        return self.rest.signals
 
     def shares(self, candidates: Candidates) -> dict[str, np.ndarray]:
         scores = self.rest.score(candidates)
@@ -103,13 +128,13 @@ def gather(
     signals: Mapping[str, Signal], requests: Sequence[Request], depth: int
 ) -> Iterator[Candidates]:
     """Yield for each request the items that any signal proposes, with every signal's scores."""
-    proposed = [signal.propose(requests, depth) for signal in signals.values()]
-    for request, *proposals in zip(requests, *proposed, strict=True):
-        rows = np.concatenate([proposal.rows for proposal in proposals])
-        rows.sort()
-        rows = np.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]])  # Faster than `unique`.
-        scores = {name: each.score(rows) for name, each in zip(signals, proposals, strict=True)}
-        yield Candidates(request, rows, scores)
+    answers = [signal.propose(requests, depth) for signal in signals.values()]
+    for request, *proposals in zip(requests, *answers, strict=True):
+        by_name = dict(zip(signals, proposals, strict=True))
+        proposed = {name: each.rows for name, each in by_name.items()}
+        rows = _union(proposed.values())
+        scores = {name: each.score(rows) for name, each in by_name.items()}
+        yield Candidates(request, rows, scores, proposed)
 
 
 def search_grid(

@@ -1,5 +1,6 @@
 """Ranks a catalogue for requests: asks the signals for candidates, and blends their scores."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from rankcore.runtime import progress
 ONE_SIGNAL_DEPTH = 64
 DEEPER = 8  # Each further round asks for so many times the candidates.
 VECTORS_ALONE = blend.alone(Dense.name)
+Names = tuple[str, ...]  # Of signals.
 
 
 class TextEncoder(Protocol):
@@ -136,18 +138,22 @@ class Retriever:
             request = request._replace(allowed=present if allowed is None else allowed & present)
         return self.settings.confined(request)
 
-    def gathered(self, asked: Sequence[Request], depth: int, only: str | None) -> list[Candidates]:
+    def consulted(self, request: Request, chosen: Blend) -> Names:
+        """Return the signals that are asked for a request's candidates."""
+        return (Dense.name,) if chosen == VECTORS_ALONE else tuple(self.catalogue.signals)
+
+    def gathered(self, asked: Sequence[Request], depth: int, names: Names) -> list[Candidates]:
         """Return the candidates of one block of confined requests."""
-        batch = Batch(asked)
-        return ask(self.catalogue.signals, batch, self.embed(batch), depth, only)
+        return ask(self.catalogue.signals, asked, self.embed(asked), depth, names)
 
     def candidates(
-        self, asked: Sequence[Request], depth: int | None = None, only: str | None = None
+        self, asked: Sequence[Request], depth: int | None = None, names: Names = ()
     ) -> Iterator[Candidates]:
-        """Yield the items that any signal, or the `only` one, proposes for each request."""
+        """Yield the items that any signal, or any of those named, proposes for each request."""
+        names = names or tuple(self.catalogue.signals)
         for block in progress.blocks(len(asked), self.block, "Ranking items for each query"):
             confined = [self.confined(request) for request in asked[block]]
-            yield from self.gathered(confined, depth or self.depth, only)
+            yield from self.gathered(confined, depth or self.depth, names)
 
     def retrieve(
         self, asked: Sequence[Request], k: int, signal: str | None = None
@@ -158,14 +164,17 @@ class Retriever:
         adds to them, so a larger `k` never changes the first results, and pages fit together.
         """
         found = [Retrieved(blend.alone(signal) if signal else self.blend_for(r)) for r in asked]
-        only = Dense.name if all(each.blend == VECTORS_ALONE for each in found) else signal
-        pending, depth = list(range(len(asked))), ONE_SIGNAL_DEPTH if only else self.depth
-        while pending:
-            rounds = self.candidates([asked[at] for at in pending], depth, only)
-            for at, candidates in zip(pending, rounds, strict=True):
-                found[at] = found[at].extended(candidates, min(k, depth))
-            pending = [at for at in pending if len(found[at].ranking.rows) == depth < k]
-            depth *= DEEPER
+        groups = collections.defaultdict(list)
+        for at, request in enumerate(asked):
+            groups[(signal,) if signal else self.consulted(request, found[at].blend)].append(at)
+        for names, pending in groups.items():
+            depth = ONE_SIGNAL_DEPTH if len(names) == 1 else self.depth
+            while pending:
+                rounds = self.candidates([asked[at] for at in pending], depth, names)
+                for at, candidates in zip(pending, rounds, strict=True):
+                    found[at] = found[at].extended(candidates, min(k, depth))
+                pending = [at for at in pending if len(found[at].ranking.rows) == depth < k]
+                depth *= DEEPER
         return found
 
     def rank(self, asked: Sequence[Request], k: int) -> list[Ranking]:
@@ -181,8 +190,8 @@ def ask(
     asked: Sequence[Request],
     vectors: np.ndarray,
     depth: int,
-    only: str | None,
+    names: Names,
 ) -> list[Candidates]:
-    """Gather the candidates of the signals, or of the `only` one, for requests and vectors."""
+    """Gather the candidates of the named signals, for requests and their vectors."""
     requests = Batch.of(asked).with_vectors(vectors)
-    return list(blend.gather({only: signals[only]} if only else signals, requests, depth))
+    return list(blend.gather({name: signals[name] for name in names}, requests, depth))

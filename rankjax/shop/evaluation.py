@@ -26,8 +26,11 @@ def _rankings(retriever: Retriever, asked: EvalSet) -> dict[str, list[Ranking]]:
     speaking: set[str] = set()
     for found in retriever.candidates(asked.requests):
         speaking.update(name for name in signals if found.scores[name].any())
-        for name, blend in {results.MODEL: retriever.blend_for(found.request), **alone}.items():
-            systems[name].append(found.rank(blend, DEPTH))
+        blend = retriever.blend_for(found.request)
+        served = found.proposed_by(retriever.consulted(found.request, blend))
+        systems[results.MODEL].append(served.rank(blend, DEPTH))
+        for name, each in alone.items():
+            systems[name].append(found.rank(each, DEPTH))
     baselines = {each.title: systems[name] for name, each in signals.items() if name in speaking}
     return {results.MODEL: systems[results.MODEL]} | baselines
 

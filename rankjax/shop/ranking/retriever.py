@@ -14,9 +14,11 @@ from rankcore.evaluation.log_queries import NEW
 from rankcore.retrieval import blend
 from rankcore.retrieval.batches import Batch
 from rankcore.retrieval.blend import Blend, Candidates, Weights
+from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.query_clicks import QueryClicks
 from rankcore.retrieval.requests import Request, is_in
-from rankcore.retrieval.retriever import Retriever
+from rankcore.retrieval.retriever import Names, Retriever
+from rankjax.shop.adapters.joint import Joint
 from rankjax.shop.queries import personal_kind
 from rankjax.shop.ranking.curves import Curves
 from rankjax.shop.signals import table
@@ -78,8 +80,15 @@ class ShopRetriever(Retriever):
         verbatim = _have_phrase(self.catalogue.items.texts.take(rows), request.text)
         return request._replace(matches=rows, verbatim=rows[verbatim])
 
-    def gathered(self, asked: Sequence[Request], depth: int, only: str | None) -> list[Candidates]:
-        return super().gathered(list(map(self._with_matches, asked)), depth, only)
+    def consulted(self, request: Request, chosen: Blend) -> Names:
+        """Spare the signals that the blend does not read. One that proposes any item must stay."""
+        if request.task == Task.SEARCH:
+            return super().consulted(request, chosen)
+        names = tuple(chosen.signals)
+        return names if Joint.name in names or Dense.name in names else (*names, Dense.name)
+
+    def gathered(self, asked: Sequence[Request], depth: int, names: Names) -> list[Candidates]:
+        return super().gathered(Batch(map(self._with_matches, asked)), depth, names)
 
     def confined(self, request: Request) -> Request:
         """Also leave out of a shelf what has its own item's very title, such as a second code."""

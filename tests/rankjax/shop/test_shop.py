@@ -10,6 +10,7 @@ import pytest
 
 import rankjax
 from rankcore.evaluation.comparison import Comparison
+from rankcore.retrieval import batches
 from rankcore.retrieval.visits import Rhythm, Visits
 from rankcore.run.workdir import Workdir
 from rankjax.rerank import training, weighing
@@ -133,6 +134,30 @@ def test_recommendations_follow_the_user_and_a_stranger_gets_what_is_popular_now
     assert set(ids({"results": fresh})) == {"CRAZE1", *map(code, range(80))} - had
     (given,) = shop.recommend(history=[{"item_id": code(9)}, "unknown"], k=3)
     assert code(9) in ids({"results": given})
+
+
+@pytest.mark.parametrize("narrow", [batches.NARROW, 0], ids=["tables", "sparse sums"])
+def test_a_batch_is_answered_as_its_lines_are_one_by_one(made, narrow, monkeypatch):
+    users = [{"task": "recommend", "user_id": f"c{n}"} for n in range(1, 8)]
+    lines = [
+        *users,
+        *(line | {"repeats": False, "exclude": [code(7)]} for line in users[:3]),
+        users[0] | {"candidates": [code(n) for n in range(9)]},
+        users[1] | {"session": [code(4), code(4), {"item_id": code(6), "event": "view"}]},
+        users[2] | {"k": 70, "offset": 3},
+        {"task": "recommend", "user_id": "nobody"},
+        {"task": "complement", "request": [code(3), code(11)], "user_id": "c2"},
+        {"task": "complement", "request": code(5)},
+        {"task": "similar", "request": code(5)},
+        {"task": "search", "request": "red", "user_id": "c3"},
+        {"task": "search", "request": "kettle"},
+    ]
+    shop = rankjax.load(made[0])
+    alone = [shop.answer([line])[0] for line in lines]
+    monkeypatch.setattr(batches, "NARROW", narrow)
+    for together, expected in zip(shop.answer(lines), alone, strict=True):
+        assert ids(together) == ids(expected)
+        assert scores_by_item(together) == pytest.approx(scores_by_item(expected), abs=1e-4)
 
 
 def test_a_charge_is_no_result_and_says_nothing_in_a_request(made):

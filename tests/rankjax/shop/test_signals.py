@@ -15,6 +15,7 @@ from rankcore.evaluation.queries import EvalSet
 from rankcore.retrieval import blend, links
 from rankcore.retrieval.base import Change, TrainingData
 from rankcore.retrieval.blend import Candidates, Weights
+from rankcore.retrieval.habits import Habits
 from rankcore.retrieval.requests import History, Request
 from rankjax.shop.ranking import blending, curves, retriever
 from rankjax.shop.signals import table
@@ -42,7 +43,7 @@ def training_data(lines, queries=(), embed=None):
 
 
 def scores(name, found, request):
-    (proposal,) = (KINDS | {"forecast": Forecast})[name].fit(found).propose([request], 3)
+    (proposal,) = KINDS[name].fit(found).propose([request], 3)
     every = proposal.score(ROWS)
     assert proposal.scores.tolist() == sorted(every[:SIZE], reverse=True)[: len(proposal.rows)]
     return every
@@ -67,9 +68,10 @@ def test_a_forecast_tells_what_recurs_from_what_gives_way():
     """Everybody has 1 again, and moves from 2 to 3. Some only ever have 4."""
     lines = [(u, u + t, item) for u in range(30) for t, item in [(0, 1), (0, 2), (1, 1), (1, 3)]]
     found = training_data(lines + [(u, u - 30 + t, 4) for u in range(30, 60) for t in (0, 1)])
-    assert np.flatnonzero(scores("forecast", found, after([1, 2], [SIZE]))).tolist() == [1, 3]
-    assert np.flatnonzero(scores("forecast", found, after([4]))).tolist() == [4]
-    assert not scores("forecast", training_data([(0, 0, 1), (1, 0, 2)]), after([1])).any()
+    habits = Habits([after([1, 2], [SIZE]).history, after([4]).history])
+    first, second = Forecast.fit(found).scores(habits, ROWS)
+    assert np.flatnonzero(first).tolist() == [1, 3] and np.flatnonzero(second).tolist() == [4]
+    assert not Forecast.fit(training_data([(0, 0, 1), (1, 0, 2)])).scores(habits, ROWS).any()
 
 
 def test_bigrams_need_the_words_side_by_side_and_follow_updates():
