@@ -25,7 +25,6 @@ from uia_jax.joint.batches import Batch
 from uia_jax.joint.examples import Examples
 from uia_jax.joint.settings import JointSettings, recommended_training
 
-PEERS = ("PyTorch",)
 STEPS = 20  # Of a round.
 SEARCH_SHARE, QUERY_WORDS = 0.3, 3
 YEAR = 365 * 86_400

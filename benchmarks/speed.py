@@ -23,6 +23,7 @@ TWINS = {
     "uia_training": ("length-grouped", "authors' padding"),
     "unitrec_scoring": ("trimmed", "authors' shapes"),
     "unitrec_training": ("trimmed", "authors' shapes"),
+    "joint_training": ("PyTorch",),
 }
 WORK = ("indexing", "search", *TWINS)
 
