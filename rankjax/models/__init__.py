@@ -24,7 +24,8 @@ __all__ = ["Functions", "load", "save", "uia", "unitrec"]
 def uia(overrides: Mapping[str, Any] = {}) -> Functions:
     """Return untrained UIA, whose `pack` takes (task, request, positive, negative) texts.
 
-    `scores` is [requests, positives and then negatives], without dropout.
+    `scores` is [requests, positives and then negatives], without dropout. The settings that
+    `overrides` leaves are the paper's, such as CLS pooling.
     """
     own_code.allow(overrides)
     return towers.pretrained(configs.override(UiaConfig(), overrides))
