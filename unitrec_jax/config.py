@@ -65,7 +65,7 @@ class NextItemSettings:
     turns: int = setting(50, low=1)  # The latest moments that are read.
     negatives: int = setting(1024, low=1)  # Shared by a batch; all items if there are fewer.
     repeats: bool = False  # Whether it learns how likely an item of the history is to come again.
-    refit: bool = False  # Training then goes on with the `valid` events, and only `test` is scored.
+    refit: bool = False  # The evaluated model learns the `valid` events, and only `test` is scored.
 
 
 @dataclasses.dataclass
@@ -120,6 +120,8 @@ class UnitrecConfig(RunConfig):
     evaluation: Evaluation = dataclasses.field(default_factory=Evaluation)
     baseline: BaselineSettings = dataclasses.field(default_factory=BaselineSettings)
     next_item: NextItemSettings = dataclasses.field(default_factory=NextItemSettings)
+    # Whether the next-item model that is served goes on to learn the held-out events too.
+    refit: Literal["always", "never"] = "always"
 
     @property
     def weighs(self) -> bool:

@@ -81,6 +81,7 @@ _UNITREC: Document = {
     "next_item.repeats": False,
     # Since format 3.
     "next_item.refit": False,
+    "refit": "never",
 }
 _SHOP: Document = {
     # Since format 3.

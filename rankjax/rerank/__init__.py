@@ -60,7 +60,7 @@ def predictor(config: RunConfig, workdir: Workdir, reranker: Reranker) -> Catalo
 
 def evaluate(config: Any, workdir: Workdir, reranker: Reranker, output: Workdir) -> results.Results:
     """Score both stages on the test events, each query with the history before it."""
-    first = kind_for(workdir)(config, workdir, reranker.turns)
+    first, reranker = kind_for(workdir)(config, workdir, reranker.turns), reranker.before_refit()
     tasks, left_out = weighing.unseen(first, reranker, TEST, config.evaluation.max_requests)
     if not tasks:
         raise UserError(

@@ -1,7 +1,9 @@
 """The second stage, and how its scores mix with the first's."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,12 +25,27 @@ def _as_in_training(history: History) -> History:
     return history[np.lexsort((history.items, moments))]
 
 
+@dataclasses.dataclass(frozen=True)
 class Reranker:
     """A UniTRec workdir that scores the top of other rankings."""
 
-    def __init__(self, workdir: Workdir, config: UnitrecConfig, depth: int) -> None:
-        self.workdir, self.depth, self.turns = workdir, depth, config.data.max_turns
-        self.predictor: Any = predictor.open_predictor(config, workdir)
+    workdir: Workdir
+    config: UnitrecConfig
+    depth: int
+    evaluated: bool = False
+
+    @property
+    def turns(self) -> int:
+        return self.config.data.max_turns
+
+    @functools.cached_property
+    def predictor(self) -> Any:
+        return predictor.open_predictor(self.config, self.workdir, self.evaluated)
+
+    def before_refit(self) -> Self:
+        """Return the reranker that can be scored on held-out events, not having learnt them."""
+        was_refitted = self.workdir.serving.get("evaluated") and not self.evaluated
+        return dataclasses.replace(self, evaluated=True) if was_refitted else self
 
     def _entries(self, items: Items, rows: np.ndarray, times: np.ndarray) -> list[Any]:
         texts = items.texts.take(rows).to_pylist()

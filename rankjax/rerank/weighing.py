@@ -77,7 +77,7 @@ def best_share(
 
 def _choose(first: FirstStage, reranker: Reranker) -> dict[str, float]:
     chosen = dict.fromkeys(first.kinds, 0.0)
-    limit = reranker.predictor.config.evaluation.max_validation_queries
+    limit = reranker.config.evaluation.max_validation_queries
     for queries in unseen(first, reranker, VALID, limit)[0]:
         rankings = first.retriever.rank(queries.requests, max(10, reranker.depth))
         second = reranker(first.dataset.items, queries.requests, rankings)
@@ -98,7 +98,7 @@ def shares(config: RunConfig, workdir: Workdir, reranker: Reranker) -> dict[str,
         except UserError as error:
             progress.say(f"The reranker is not used, since nothing shows that it helps. {error}")
             return dict.fromkeys(kind.kinds, 0.0)
-        chosen = _choose(first, reranker)
+        chosen = _choose(first, reranker.before_refit())
         with contextlib.suppress(OSError):  # A read-only workdir serves too.
             files.write_json(path, chosen)
     said = ", ".join(f"{name} {share:.0%}" for name, share in chosen.items())

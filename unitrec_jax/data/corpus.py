@@ -127,7 +127,7 @@ class Corpus:
 
     def training_sequences(self, last_split: int = TRAIN) -> Sequences:
         """Return the events up to that split: the log's, or each history and then its clicks."""
-        log, parts = self.log, (self.train, self.valid)[: last_split + 1]
+        log, parts = self.log, (self.train, self.valid, self.test)[: last_split + 1]
         if len(log.users):
             kept = log.split <= last_split
             items = Ragged.grouped(log.user[kept], log.items.values[kept], len(log.users))

@@ -15,7 +15,7 @@ NEWS_TEST_IMPRESSIONS, NEWS_LEAST_TRAINING = 73_152, 150_000  # Of MIND-small's 
 QUOTE_CONVERSATIONS = 44_539
 ENGAGE_TEST_POOL = range(299, 342)  # The bounds that are known of the authors' test pool.
 # A run may differ in these and still be the published experiment.
-FREE_KEYS = ("seed", "train.validate_every", "next_item.")
+FREE_KEYS = ("seed", "train.validate_every", "next_item.", "refit")
 # All other settings are `UnitrecConfig`'s defaults.
 _KEYS = (
     "model.candidate_tokens",

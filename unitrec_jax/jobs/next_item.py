@@ -2,18 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from rankcore import config as configs
-from rankcore.config import TrainConfig
 from rankcore.data import tables
-from rankcore.data.schema import VALID
+from rankcore.data.schema import TEST, TRAIN, VALID
 from rankcore.io import records
 from rankcore.run.weights import WeightsId
 from rankcore.run.workdir import Workdir
-from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.train import loop
 from unitrec_jax.config import NextItemSettings, UnitrecConfig
@@ -27,6 +25,7 @@ from unitrec_jax.serve import next_item as serving
 from unitrec_jax.train import next_item as training
 
 REFIT_SHARE = 0.5  # Of the first training's length.
+REFIT_TITLES = {VALID: "Refitting with the valid events", TEST: "Refitting on every event"}
 
 
 def _scorer(
@@ -51,71 +50,84 @@ def _text_vectors(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> np
     return stages.item_vectors(config, workdir, corpus, pooling, lambda t: encoder()(t))[:-1]
 
 
-def _refitted(
-    config: UnitrecConfig,
-    workdir: Workdir,
-    objective: Callable[[TrainConfig], loop.Objective],
-    start: WeightsId,
-) -> WeightsId:
-    """Continue the training that ended with `start`."""
-    train = config.train.shortened(REFIT_SHARE)
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    """The phases of a run. Each learns the events of one more split than the one before."""
 
-    def continued() -> loop.Objective:
-        return dataclasses.replace(objective(train), initial=workdir.weights.load(start))
+    config: UnitrecConfig
+    workdir: Workdir
+    corpus: Corpus
+    texts: np.ndarray  # The items' sentence vectors.
 
-    key = configs.experiment(config), workdir.record["data"]
-    return loop.train(workdir, 2, train, continued, key, "Refitting with the valid events")
+    @property
+    def codes(self) -> np.ndarray | None:
+        return self.corpus.attributes if len(self.corpus.attributes) else None
+
+    def counts(self, last_split: int) -> np.ndarray:
+        bought = self.corpus.training_sequences(last_split)
+        return np.bincount(bought.moments.values, minlength=len(self.texts))
+
+    def catalogue(self, params: Params, counts: np.ndarray) -> Catalogue:
+        return Catalogue(vectors.item_vectors(params, self.texts, self.codes), counts)
+
+    def trained(self) -> WeightsId:
+        """Train on the `train` events, and validate on `valid`."""
+        config, corpus, settings = self.config, self.corpus, self.config.next_item
+        counts, valid = self.counts(TRAIN), judging.Judge(config, corpus, "valid")
+
+        def validate(params: Params) -> float:
+            outcomes = valid.rank(_scorer(corpus, self.catalogue(params, counts), settings, params))
+            return judging.selection_score(valid.measure(outcomes))
+
+        def initial() -> Params:
+            return vectors.initial_params(settings, self.texts, self.codes, counts > 0, config.seed)
+
+        def objective() -> loop.Objective:
+            data = self.texts, self.codes, corpus.training_sequences()
+            scoring = validate if valid.rows else None
+            return training.objective(settings, config.train, *data, config.seed, scoring)
+
+        return stages.train(config, self.workdir, initial, objective)
+
+    def refitted(self, start: WeightsId, last_split: int) -> WeightsId:
+        """Continue the training that ended with `start`, on the events up to that split."""
+        config, workdir = self.config, self.workdir
+        if config.train.max_steps == 0:
+            return start
+        train = config.train.shortened(REFIT_SHARE)
+
+        def objective() -> loop.Objective:
+            data = self.texts, self.codes, self.corpus.training_sequences(last_split)
+            fresh = training.objective(config.next_item, train, *data, config.seed)
+            return dataclasses.replace(fresh, initial=workdir.weights.load(start))
+
+        key = configs.experiment(config), workdir.record["data"]
+        return loop.train(workdir, 1 + last_split, train, objective, key, REFIT_TITLES[last_split])
 
 
 def train(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Scorer:
-    """Train the model, store what it serves, and return its scorer."""
-    settings, bought = config.next_item, corpus.training_sequences()
-    texts = _text_vectors(config, workdir, corpus)
-    codes = corpus.attributes if len(corpus.attributes) else None
-    counts = np.bincount(bought.moments.values, minlength=len(texts))
-    valid = judging.Judge(config, corpus, "valid")
-
-    def catalogue(params: Params) -> Catalogue:
-        return Catalogue(vectors.item_vectors(params, texts, codes), counts)
-
-    def validate(params: Params) -> float:
-        outcomes = valid.rank(_scorer(corpus, catalogue(params), settings, params))
-        return judging.selection_score(valid.measure(outcomes))
-
-    weights = stages.train(
-        config,
-        workdir,
-        lambda: vectors.initial_params(settings, texts, codes, counts > 0, config.seed),
-        lambda: training.objective(
-            settings,
-            config.train,
-            texts,
-            codes,
-            bought,
-            config.seed,
-            validate if valid.rows else None,
-        ),
-    )
-    if settings.refit and config.train.max_steps != 0:
-        more = corpus.training_sequences(VALID)
-        counts = np.bincount(more.moments.values, minlength=len(texts))
-        weights = _refitted(
-            config,
-            workdir,
-            lambda train: training.objective(settings, train, texts, codes, more, config.seed),
-            weights,
-        )
-    shown = tables.strings([corpus.text(entry) for entry in range(len(texts))])
-    served = serving.Shelf(
-        corpus.names, shown, catalogue(workdir.weights.load(weights)), corpus.log
-    )
-    records.save(workdir / serving.STAGE, served)
-    stages.serve(workdir, weights)
+    """Train the model, store what it serves, and return the scorer of the one to evaluate."""
+    run = _Run(config, workdir, corpus, _text_vectors(config, workdir, corpus))
+    weights, known = run.trained(), TRAIN
+    if config.next_item.refit:
+        weights, known = run.refitted(weights, VALID), VALID
+    evaluated = run.catalogue(workdir.weights.load(weights), run.counts(known))
+    shown = tables.strings([corpus.text(entry) for entry in range(len(run.texts))])
+    shelf = serving.Shelf(corpus.names, shown, evaluated, corpus.log)
+    if config.refit == "never":
+        records.save(workdir / serving.STAGE, shelf)
+        stages.serve(workdir, weights)
+    else:
+        served = run.refitted(weights, TEST)
+        catalogue = run.catalogue(workdir.weights.load(served), run.counts(TEST))
+        shelf = dataclasses.replace(shelf, catalogue=catalogue, evaluated=evaluated)
+        records.save(workdir / serving.STAGE, shelf)
+        description = f"weights {weights}; refitted on every event after the evaluation"
+        stages.serve(workdir, served, description=description, evaluated=weights.files)
     return scorer(config, workdir, corpus)
 
 
 def scorer(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Scorer:
-    """Return the scorer of a finished workdir's model."""
-    params = devices.replicate(workdir.served_params())
-    catalogue = records.load(workdir / serving.STAGE, serving.Shelf).catalogue
-    return _scorer(corpus, catalogue, config.next_item, params)
+    """Return the scorer of a finished workdir's model, as it was before it saw the test events."""
+    params, shelf = serving.load(workdir, evaluated=True)
+    return _scorer(corpus, shelf.catalogue, config.next_item, params)

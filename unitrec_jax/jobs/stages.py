@@ -20,14 +20,11 @@ ENCODING_BLOCK = 2048
 
 
 def serve(
-    workdir: Workdir, weights: WeightsId, source: WeightsId | None = None, **fitted: Any
+    workdir: Workdir, weights: WeightsId, description: str | None = None, **fitted: Any
 ) -> None:
-    """Put `weights` in service.
-
-    `fitted` holds the fusion's weights, and `source` names the training result behind `weights`.
-    """
+    """Put `weights` in service. `fitted` goes with them, such as the fusion's weights."""
     shares = ", ".join(f"{each:.3g} x {name}" for name, each in fitted.get("fusion", {}).items())
-    description = f"weights {source or weights}" + (shares and f"; score {shares}")
+    description = (description or f"weights {weights}") + (shares and f"; score {shares}")
     workdir.serve({"description": description, "weights": weights.files, **fitted})
 
 

@@ -169,14 +169,14 @@ def train(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Sc
         similarity.add(config, corpus, workdir.path)
     run = _Run(config, workdir, corpus)
     initial = run.model.initial_params
-    name = described = stages.train(config, workdir, initial, lambda: run.objective(initial()))
+    name = trained = stages.train(config, workdir, initial, lambda: run.objective(initial()))
     params = workdir.weights.load(name)
     if any(part not in params for part in run.model.frozen):
         name, params = WHOLE, initial() | params
         workdir.weights.save(name, params)
     params = devices.replicate(params)
     engine = run.choose_engine(params)
-    stages.serve(workdir, name, described, engine=engine, **run.weigh(params))
+    stages.serve(workdir, name, f"weights {trained}", engine=engine, **run.weigh(params))
     return run.reported(params, workdir.serving)
 
 

@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from rankcore.errors import UserError
 from rankcore.io import records
+from rankcore.run.weights import WeightsId
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices
+from rankcore.runtime.devices import Params
 from rankcore.serving import base
 from rankcore.serving.schema import Entry, Hit, NextItemLine, Results
 from unitrec_jax.config import UnitrecConfig
@@ -34,6 +36,16 @@ class Shelf:
     texts: pa.Array
     catalogue: Catalogue
     log: Log
+    evaluated: Catalogue | None = None  # The catalogue before a refit on every event.
+
+
+def load(workdir: Workdir, evaluated: bool) -> tuple[Params, Shelf]:
+    """Return the weights and the shelf that are served, or else those that were evaluated."""
+    shelf = records.load(workdir / STAGE, Shelf)
+    if not (evaluated and shelf.evaluated):
+        return devices.replicate(workdir.served_params()), shelf
+    params = workdir.weights.load(WeightsId.from_json(workdir.serving["evaluated"]))
+    return devices.replicate(params), dataclasses.replace(shelf, catalogue=shelf.evaluated)
 
 
 class Request(NamedTuple):
@@ -55,12 +67,11 @@ class Predictor(base.Predictor):
 
     schema = NextItemLine
 
-    def __init__(self, config: UnitrecConfig, workdir: Workdir) -> None:
+    def __init__(self, config: UnitrecConfig, workdir: Workdir, evaluated: bool = False) -> None:
         self.config, self._workdir = config, workdir
-        self.params = devices.replicate(workdir.served_params())
-        self._shelf = shelf = records.load(workdir / STAGE, Shelf)
+        self.params, self._shelf = load(workdir, evaluated)
         self._by_id, self._by_text, self._by_user = map(
-            _rows, (shelf.ids, shelf.texts, shelf.log.users)
+            _rows, (self._shelf.ids, self._shelf.texts, self._shelf.log.users)
         )
 
     @functools.cached_property

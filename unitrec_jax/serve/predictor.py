@@ -67,9 +67,12 @@ def parse(line: Any, config: UnitrecConfig, tokenizer: Tokenizer) -> Query:
     return _asked(TextsLine.read(line), config, tokenizer).query
 
 
-def open_predictor(config: UnitrecConfig, workdir: Workdir) -> Predictor | next_item.Predictor:
+def open_predictor(
+    config: UnitrecConfig, workdir: Workdir, evaluated: bool = False
+) -> Predictor | next_item.Predictor:
+    """Open the served model, or with `evaluated` the one that has seen no test event."""
     if config.model.architecture == "next_item":
-        return next_item.Predictor(config, workdir)
+        return next_item.Predictor(config, workdir, evaluated)
     return Predictor(config, workdir)
 
 

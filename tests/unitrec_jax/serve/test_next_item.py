@@ -1,12 +1,13 @@
 """The next-item model from the command line: the whole catalogue, in evaluation and `predict`."""
 
 import collections
+import itertools
 import shutil
 
+import numpy as np
 import pytest
 
 import rankjax
-from rankcore.data.schema import TEST
 from rankcore.io import records
 from rankjax.cli import demo
 from tests import helpers
@@ -33,7 +34,7 @@ def flags(shop, bert_folder):
 @pytest.fixture(scope="module")
 def run(flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("next-item")
-    helpers.ok(*flags, f"--workdir={folder}")
+    helpers.ok(*flags, "--config.refit=never", f"--workdir={folder}")
     return folder
 
 
@@ -66,12 +67,29 @@ def test_evaluation_ranks_what_predict_does_and_rescores(run, timelines):
         assert not {entry["item_id"] for entry in line["history"]} & set(items)
 
 
-def test_a_refit_learns_the_valid_events_and_is_scored_on_test_alone(run, flags, tmp_path):
-    helpers.ok(*flags, "--config.next_item.refit=true", f"--workdir={tmp_path}")
-    assert list(helpers.read_json(tmp_path / "metrics.json")) == ["test"]
-    before, after = (records.load(each / "shelf", Shelf) for each in (run, tmp_path))
-    assert after.catalogue.counts.sum() == (after.log.split != TEST).sum()
-    assert abs(after.catalogue.vectors - before.catalogue.vectors).max() > 1e-3
+def test_the_served_model_has_learnt_every_event_and_the_scored_one_no_test_event(
+    run, flags, uia_run, tmp_path
+):
+    refitted = tmp_path / "refitted"
+    helpers.ok(*flags, "--config.next_item.refit=true", f"--workdir={refitted}")
+    metrics = helpers.read_json(refitted / "metrics.json")
+    before, after = (records.load(each / "shelf", Shelf) for each in (run, refitted))
+    catalogues = before.catalogue, after.evaluated, after.catalogue
+    assert [each.counts.sum() for each in catalogues] == [*np.bincount(after.log.split).cumsum()]
+    for earlier, later in itertools.pairwise(catalogues):
+        assert abs(later.vectors - earlier.vectors).max() > 1e-3
+    (stranger,) = predict(refitted, [{"user_id": "a stranger", "k": 1}])
+    most = np.bincount(after.log.items.values).max()
+    assert stranger["results"][0]["score"] == pytest.approx(np.log1p(most))
+
+    # Nothing that is scored on held-out events needs the weights that have learnt them.
+    for path in (refitted / "weights/phase3").glob("*.safetensors"):
+        path.unlink()
+    assert "phase3" in helpers.refused("--mode=recommend", f"--workdir={refitted}")
+    helpers.ok("--mode=evaluate", f"--workdir={refitted}")
+    assert helpers.read_json(refitted / "metrics.json") == metrics and list(metrics) == ["test"]
+    first = shutil.copytree(uia_run, tmp_path / "first")
+    helpers.ok("--mode=evaluate", f"--workdir={first}", f"--reranker={refitted}")
 
 
 def test_users_ids_and_texts_name_the_same_history(run, timelines):
