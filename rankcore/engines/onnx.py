@@ -24,7 +24,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def session(graph: graphs.Graph, outputs: dict[str, Any], threads: int) -> Any:
-    """Runs `graph` as it was written. Its threads sleep between calls."""
+    """Start a session that runs `graph` as it was written. Its threads sleep between calls."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -41,17 +41,8 @@ def session(graph: graphs.Graph, outputs: dict[str, Any], threads: int) -> Any:
     return started
 
 
-@functools.cache
-def eight_bits() -> graphs.Weights:
-    """Signed weights are faster, but their sums overflow on x86 processors without VNNI."""
-    graph, ones = graphs.Graph("int8"), np.ones((64, 64), np.float32)
-    product = graph.product(graph.input("x", np.float32, ones.shape), ones)
-    (sums,) = session(graph, {"sums": (product, ones.shape)}, 1).run(None, {"x": ones})
-    return "int8" if np.allclose(sums, len(ones)) else "uint8"
-
-
 def chunks(texts: Sequence[packing.Text], chunk_tokens: int) -> list[list[int]]:
-    """Texts of one length go together, so nothing is padded. The longest come first."""
+    """Group the texts' numbers by length, so that nothing is padded. The longest come first."""
     by_length = collections.defaultdict(list)
     for number, text in enumerate(texts):
         by_length[len(text.tokens)].append(number)
@@ -78,7 +69,7 @@ class OnnxEngine:
 
     def _session(self, threads: int) -> Any:
         if threads not in self._sessions:
-            graph = graphs.TextGraph(eight_bits() if self._int8 else "float32")
+            graph = graphs.TextGraph(self._int8)
             vectors = self._spec.write(graph, jax.tree.map(np.asarray, self._params))
             outputs = {VECTORS: (vectors, ["texts", self._spec.width])}
             self._sessions[threads] = session(graph, outputs, threads)

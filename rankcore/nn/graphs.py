@@ -5,7 +5,7 @@ H heads, F features of a head. States are [T, D].
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from rankcore.runtime.devices import Params
 
 Value: TypeAlias = str
 Memory: TypeAlias = tuple[Value, Value]  # K keys [B, H, F, K], and their values [B, H, K, F].
-Weights: TypeAlias = Literal["float32", "int8", "uint8"]  # The last two give equal results.
 
 TOKENS, TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
 OPSET, IR_VERSION, CONTRIB = 20, 9, "com.microsoft"
@@ -27,11 +26,23 @@ FLOAT32, INT64 = 1, 7  # Among ONNX's codes for types.
 INLINE_BYTES = 1024  # Shapes and axes must be in the graph itself.
 
 
+def rounded(kernel_DxN: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a kernel in signed 8-bit levels, and the size of a level in each column.
+
+    An x86 processor without VNNI adds the products of rows 2i and 2i + 1 in 16 bits. So that this
+    cannot overflow, the sum of each such pair must fit in 8 bits too.
+    """
+    pairs = kernel_DxN[:-1:2] + kernel_DxN[1::2]
+    largest_N = np.maximum(np.abs(kernel_DxN).max(0), np.abs(pairs).max(0, initial=0))
+    steps_N = np.maximum(largest_N / LEVELS, np.float32(1e-20))
+    return np.rint(kernel_DxN / steps_N).astype(np.int8), steps_N
+
+
 class Graph:
     """An ONNX graph being written: standard operators, and products in float32 or in 8 bits."""
 
-    def __init__(self, weights: Weights = "float32") -> None:
-        self.weights = weights
+    def __init__(self, int8: bool = False) -> None:
+        self.int8 = int8
         self.constants: dict[Value, np.ndarray] = {}
         self._nodes: list[tuple[str, list[Value], Value, dict[str, Any]]] = []
         self._inputs: dict[Value, tuple[np.dtype, Sequence[str | int]]] = {}
@@ -48,34 +59,29 @@ class Graph:
         return name
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
-        """Adds a node. Inputs that are not values of the graph become constants."""
+        """Add a node. Inputs that are not values of the graph become constants."""
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         output = f"{operator}_{len(self._nodes)}"
         self._nodes.append((operator, names, output, attributes))
         return output
 
     def _quantize(self, x_TxD: Value) -> tuple[Value, Value]:
-        """Return `x` in 8 bits, and its scales.
+        """Return `x` in 8 bits, and each token's largest magnitude, which is level 127.
 
-        Each token has its own, so a text's vector does not depend on its neighbours.
+        Each token has its own scale, so a text's vector does not depend on its neighbours.
         """
         if x_TxD not in self._quantized:
-            largest_T = self("ReduceMax", self("Abs", x_TxD), [1], keepdims=0)
-            scales_T = self("Max", self("Mul", largest_T, 1 / LEVELS), 1e-20)
-            zeros_T = self("Expand", MIDDLE, self("Shape", scales_T))
-            levels = self("QuantizeLinear", x_TxD, scales_T, zeros_T, axis=0)
-            self._quantized[x_TxD] = levels, self("Unsqueeze", scales_T, [1])
+            largest_Tx1 = self("ReduceMax", self("Abs", x_TxD), [1])
+            shares = self("Div", x_TxD, largest_Tx1)
+            levels = self("QuantizeLinear", shares, 1 / LEVELS, MIDDLE)
+            self._quantized[x_TxD] = levels, largest_Tx1
         return self._quantized[x_TxD]
 
     def _multiply(self, x_TxD: Value, kernel: np.ndarray) -> Value:
-        if self.weights == "float32":
+        if not self.int8:
             return self("MatMul", x_TxD, kernel)
-        x, x_scales = self._quantize(x_TxD)
-        scales = np.maximum(np.abs(kernel).max(0) / LEVELS, np.float32(1e-20))
-        levels, zero = np.rint(kernel / scales).astype(np.int8), list[Any]()
-        if self.weights == "uint8":
-            levels, zero = levels.view(np.uint8) ^ MIDDLE, [MIDDLE]
-        inputs = x, levels, x_scales, scales, MIDDLE, *zero
+        (x, largest_Tx1), (levels, steps) = self._quantize(x_TxD), rounded(kernel)
+        inputs = x, levels, largest_Tx1, steps / LEVELS, MIDDLE
         return self("MatMulIntegerToFloat", *inputs, domain=CONTRIB)
 
     def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:
@@ -101,7 +107,8 @@ class Graph:
             return self(name.title(), x)
         if name == "identity":
             return x
-        return self("Gelu", x, approximate="none" if name == "gelu" else "tanh")
+        exact = name == "gelu" and not self.int8  # The tanh form errs far less than 8 bits do.
+        return self("Gelu", x, approximate="none" if exact else "tanh")
 
     def unit(self, x_BxD: Value) -> Value:
         return self("Div", x_BxD, self("Max", self("ReduceL2", x_BxD, [1]), 1e-12))
@@ -140,7 +147,7 @@ class Graph:
             [tensor(name, array) for name, array in self.constants.items()],
         )
         opsets = [helper.make_opsetid("", OPSET)]
-        opsets += [helper.make_opsetid(CONTRIB, 1)] * (self.weights != "float32")
+        opsets += [helper.make_opsetid(CONTRIB, 1)] * self.int8
         model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
         return model.SerializeToString()
 
@@ -153,11 +160,12 @@ class Graph:
 class TextGraph(Graph):
     """A graph over B texts: all of one length or, if `padded`, with a mask, padded on the right."""
 
-    def __init__(self, weights: Weights = "float32", padded: bool = False) -> None:
-        super().__init__(weights)
+    def __init__(self, int8: bool = False, padded: bool = False) -> None:
+        super().__init__(int8)
         self.tokens_BxL = self.input(TOKENS, np.int64, ["texts", "length"])
         self.types_BxL = self.input(TYPES, np.int64, ["texts", "length"])
         self._sizes = self("Shape", self.tokens_BxL)
+        self._shapes: dict[tuple[int, ...], Value] = {}
         self.positions_L = self("Range", 0, self("Gather", self._sizes, 1), 1)
         self._padded, self._padding_Bx1x1xL = padded, None
         if padded:
@@ -171,7 +179,9 @@ class TextGraph(Graph):
 
     def by_text(self, x_TxD: Value, *features: int) -> Value:
         """Reshape states to [B, L, *features]."""
-        return self("Reshape", x_TxD, self("Concat", self._sizes, features, axis=0))
+        if features not in self._shapes:
+            self._shapes[features] = self("Concat", self._sizes, features, axis=0)
+        return self("Reshape", x_TxD, self._shapes[features])
 
     def firsts(self, x_TxD: Value) -> Value:
         """Return the state of each text's first token, [B, D]."""

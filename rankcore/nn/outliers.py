@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from rankcore.nn.graphs import TextGraph, Value, Weights
+from rankcore.nn.graphs import TextGraph, Value
 
 KEPT = 8  # Of a product: so many by its inputs, and as many by its weights.
 
@@ -38,8 +38,8 @@ class Sparing(TextGraph):
     `samples` are the values of `Watching.multiplied` on some input.
     """
 
-    def __init__(self, weights: Weights, samples: Iterable[np.ndarray]) -> None:
-        super().__init__(weights)
+    def __init__(self, samples: Iterable[np.ndarray]) -> None:
+        super().__init__(int8=True)
         self._loud = map(_loudest, samples)
 
     def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:

@@ -1,5 +1,6 @@
 """Towers with their weights: texts or token ids in, vectors out."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -24,6 +25,13 @@ def engine_for(towers: Towers, name: str) -> str:
     if name not in ("auto", "jax"):
         raise UserError(f"engine={name} cannot run your own pooling. Pass --config.engine=jax.")
     return "jax"
+
+
+def _first_equals(tokens: Ragged, count: int | None) -> np.ndarray:
+    """Return for each of the first `count` texts the first row that has the same tokens."""
+    seen: dict[bytes, int] = {}  # By digest, which spares a copy of a large catalogue.
+    digests = (hashlib.sha256(tokens[row]).digest() for row in range(len(tokens))[:count])
+    return np.array([seen.setdefault(digest, row) for row, digest in enumerate(digests)], int)
 
 
 class Encoder:
@@ -51,7 +59,7 @@ class Encoder:
         }
 
     def choose_engine(self, tokens: Ragged, count: int | None = None) -> str:
-        """Settles `auto` for indexing these items, or the first `count`, and returns `engine`."""
+        """Settle `auto` for indexing these items, or the first `count`, and return `engine`."""
         rows = range(len(tokens))[:count]
         if self._execution.engine == "auto" and self.engine == "onnx":
             sample = [self._item(tokens[row]) for row in engines.sample(rows)]
@@ -95,11 +103,17 @@ class Encoder:
         return vectors[[rows[pair] for pair in asked]]
 
     def items(self, tokens: Ragged, count: int | None = None) -> np.ndarray:
-        """Return the item vectors of all texts, or of the first `count`."""
-        rows = range(len(tokens))[:count]
-        vectors = np.empty((len(rows), self.towers.width), np.float32)
-        for block in progress.blocks(len(rows), self.block, "Encoding items to match by meaning"):
-            vectors[block] = self._encode("item", [self._item(tokens[row]) for row in rows[block]])
+        """Return the item vectors of all texts, or the first `count`. Equal ones share the work."""
+        firsts = _first_equals(tokens, count)
+        repeats = firsts != np.arange(len(firsts))
+        distinct = np.flatnonzero(~repeats)
+        vectors = np.empty((len(firsts), self.towers.width), np.float32)
+        for block in progress.blocks(
+            len(distinct), self.block, "Encoding items to match by meaning"
+        ):
+            rows = distinct[block].tolist()
+            vectors[rows] = self._encode("item", [self._item(tokens[row]) for row in rows])
+        vectors[repeats] = vectors[firsts[repeats]]
         return vectors
 
     def item_texts(self, texts: list[str]) -> np.ndarray:

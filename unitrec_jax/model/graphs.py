@@ -115,10 +115,9 @@ class Scorer:
             return onnx.session(graph, write(graph, spec, self._params), threads)
 
         self._spec, self._params = spec, jax.tree.map(np.asarray, params)
-        weights: graphs.Weights = onnx.eight_bits() if int8 else "float32"
         self._cores = devices.cores()
-        self._encoder = start(TextGraph(weights), _encoder, self._cores)
-        graph = outliers.Sparing(weights, self._samples()) if int8 else TextGraph()
+        self._encoder = start(TextGraph(int8), _encoder, self._cores)
+        graph = outliers.Sparing(self._samples()) if int8 else TextGraph()
         self._decoder = start(graph, _decoder, 1)
 
     def _samples(self) -> list[np.ndarray]:

@@ -47,14 +47,9 @@ class _Rounded(NamedTuple):
 
     @classmethod
     def of(cls, vectors: np.ndarray) -> "_Rounded":
-        steps = np.maximum(np.abs(vectors).max(1) / graphs.LEVELS, np.float32(1e-20))
-        levels = np.rint(vectors / steps[:, None])
-        errors = np.linalg.norm(vectors - levels * steps[:, None], axis=1)
-        return cls(levels.astype(np.int8), steps, errors, np.linalg.norm(vectors, axis=1))
-
-
-def _unsigned(levels: np.ndarray) -> np.ndarray:
-    return levels.view(np.uint8) ^ graphs.MIDDLE
+        levels, steps = graphs.rounded(vectors.T)
+        errors = np.linalg.norm(vectors - (levels * steps).T, axis=1)
+        return cls(levels.T, steps, errors, np.linalg.norm(vectors, axis=1))
 
 
 class RoundedScan:
@@ -72,17 +67,10 @@ class RoundedScan:
             self._length = max(self._length, (rounded.lengths + rounded.errors).max())
         self._error += FLOAT_ERROR * (self._length + np.linalg.norm(centre_D))
 
-        graph, signed = graphs.Graph("int8"), onnx.eight_bits() == "int8"
-        scores = graph(
-            "MatMulIntegerToFloat",
-            graph.input("levels", np.uint8, ["queries", width]),
-            levels_DxN if signed else _unsigned(levels_DxN),
-            1.0,
-            steps_N,
-            graphs.MIDDLE,
-            *([] if signed else [graphs.MIDDLE]),
-            domain=graphs.CONTRIB,
-        )
+        graph = graphs.Graph(int8=True)
+        queries = graph.input("levels", np.uint8, ["queries", width])
+        inputs = queries, levels_DxN, 1.0, steps_N, graphs.MIDDLE
+        scores = graph("MatMulIntegerToFloat", *inputs, domain=graphs.CONTRIB)
         threads = min(devices.cores(), onnx.MAX_THREADS_OF_A_CALL)
         self._session = onnx.session(graph, {"scores": (scores, ["queries", self._size])}, threads)
 
@@ -91,7 +79,8 @@ class RoundedScan:
         for start in range(0, len(queries), together):
             block = queries[start : start + together]
             rounded = _Rounded.of(np.stack([query.vector for query in block]))
-            (scores_QxN,) = self._session.run(None, {"levels": _unsigned(rounded.levels)})
+            unsigned = rounded.levels.view(np.uint8) ^ graphs.MIDDLE
+            (scores_QxN,) = self._session.run(None, {"levels": unsigned})
             # By Cauchy and Schwarz; in units of each query's step, as the scores are.
             errors_Q = (
                 rounded.lengths * self._error + rounded.errors * self._length

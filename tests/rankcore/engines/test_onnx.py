@@ -10,7 +10,7 @@ from rankcore import engines
 from rankcore.config import Execution
 from rankcore.engines import onnx
 from rankcore.errors import RunError
-from rankcore.nn import encoders
+from rankcore.nn import encoders, graphs
 from rankcore.runtime import devices, hosts
 from rankcore.text import backbone
 from rankjax.cli import demo
@@ -44,14 +44,38 @@ def test_float32_gives_jaxs_vectors(start, pooling):
     assert ours.item_texts([]).shape == (0, ours.towers.width)
 
 
-def test_int8_is_close_and_the_same_alone_or_on_any_processor(start, monkeypatch):
+def test_int8_is_close_and_the_same_alone(start):
     exact, encoder = start("onnx").item_texts(TEXTS), start("onnx_int8")
     rounded = encoder.item_texts(TEXTS)
     assert 1e-4 < np.abs(rounded - exact).max() < 0.02
     alone = np.concatenate([encoder.item_texts([text]) for text in TEXTS])
     np.testing.assert_allclose(alone, rounded, atol=1e-6)
-    monkeypatch.setattr(onnx, "eight_bits", lambda: "uint8")
-    np.testing.assert_allclose(start("onnx_int8").item_texts(TEXTS), rounded, atol=1e-6)
+
+
+@pytest.mark.parametrize("tokens", [2, 50])
+@pytest.mark.parametrize("width", [1, 63, 1000])
+def test_the_largest_levels_do_not_overflow_and_zeros_stay_zero(tokens, width):
+    kernel = np.random.default_rng(0).uniform(-1, 1, (width, 40)).astype("f")
+    kernel[:, 0], kernel[:, 1], kernel[:, 2] = 1, -1, 0
+    x = np.ones((tokens, width), "f")
+    x[0] = 0
+    graph, (levels, steps) = graphs.Graph(int8=True), graphs.rounded(kernel)
+    y = graph.product(graph.input("x", np.float32, x.shape), kernel)
+    (found,) = onnx.session(graph, {"y": (y, [tokens, 40])}, 1).run(None, {"x": x})
+    np.testing.assert_allclose(found, x @ levels * steps, rtol=1e-5)
+    assert np.abs(levels * steps - kernel).max() <= 1.001 / graphs.LEVELS
+
+
+def test_equal_items_are_encoded_once(start, monkeypatch):
+    encoder, encoded, encode = start("onnx"), [], onnx.OnnxEngine.encode
+    expected, order = encoder.item_texts(TEXTS[:5]), [3, 0, 3, 1, 2, 0, 4, 3]
+    monkeypatch.setattr(
+        onnx.OnnxEngine, "encode", lambda self, texts: encoded.extend(texts) or encode(self, texts)
+    )
+    encoder.block = 2
+    found = encoder.item_texts([TEXTS[n] for n in order])
+    np.testing.assert_allclose(found, expected[order], atol=1e-6)
+    assert len(encoded) == 5
 
 
 def test_auto_takes_int8_only_where_it_pays_and_agrees(start, monkeypatch):

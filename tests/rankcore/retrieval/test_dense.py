@@ -73,12 +73,10 @@ def updated(dense, vectors, rng):
     return dense, vectors
 
 
-@pytest.mark.parametrize("way", ["plain", "int8", "uint8", "devices"])
+@pytest.mark.parametrize("way", ["plain", "int8", "devices"])
 def test_every_exact_way_finds_the_best_permitted_rows(way, monkeypatch):
-    if "int8" in way:
+    if way == "int8":
         monkeypatch.setattr(scan, "ROUND_FROM", 0)
-    if way == "uint8":
-        monkeypatch.setattr(scan.onnx, "eight_bits", lambda: way)
     monkeypatch.setattr(exact.devices, "on_cpu", lambda: way != "devices")
     rng = np.random.default_rng(0)
     stored = topical(rng, 5000)

@@ -54,7 +54,7 @@ def test_a_loud_feature_does_not_drown_the_others():
         (found,) = onnx.session(graph, {"y": (y, x.shape)}, 1).run(None, text | {"x": x})
         return np.abs(found - x @ kernel).mean()
 
-    plain, sparing = graphs.TextGraph(onnx.eight_bits()), outliers.Sparing(onnx.eight_bits(), [x])
+    plain, sparing = graphs.TextGraph(int8=True), outliers.Sparing([x])
     assert error(sparing) < error(plain) / 20
 
 
