@@ -5,26 +5,23 @@
 Each measurement has a fresh process, so that its peak memory is its own.
 """
 
+import argparse
 import concurrent.futures
 import multiprocessing
 import pathlib
 import tempfile
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from absl import app, flags
 
 from benchmarks import shapes
 from benchmarks.meters import peak_bytes, timed
 from rankcore.runtime import allocator
 
-SCALES = flags.DEFINE_list("scales", ["0.1", "1"], "Fractions of ESCI's size.")
-ONLY = flags.DEFINE_list(
-    "only", ["prepare", "bm25", "search", "approximate"], "What to measure; bm25 needs prepare."
-)
 PRODUCTS, JUDGEMENTS, PER_QUERY, US_SHARE, VECTORS = 1_800_000, 2_600_000, 20, 0.68, 1_200_000
 QUERIES, DEPTH, SINGLES = 1024, 200, 200
 WIDTH, FACTORS, TOPICS = 768, 128, 1000
@@ -81,7 +78,7 @@ def _prepared(folder: pathlib.Path) -> Any:
     from rankjax import settings
     from uia_jax import jobs
 
-    backbone = pathlib.Path(tempfile.gettempdir(), "rankjax-random-minilm")
+    backbone = shapes.random_backbone("minilm")
     config: Any = settings.load("uia_esci", {"data.path": folder, "model.backbone": backbone})
     return jobs.prepare(config, Workdir(folder / "run"))
 
@@ -167,21 +164,26 @@ def _in_process(function: Any, *arguments: Any) -> str:
         return pool.submit(_measured, function, *arguments).result()
 
 
-def main(_: list[str]) -> None:
-    for scale in map(float, SCALES.value):
-        with tempfile.TemporaryDirectory() as folder:
-            if "prepare" in ONLY.value:
-                _in_process(generate_tables, pathlib.Path(folder), scale)
-            if {"search", "approximate"} & set(ONLY.value):
-                _in_process(generate_vectors, pathlib.Path(folder), scale)
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scales", default="0.1,1", help="Fractions of ESCI's size.")
+    parser.add_argument(
+        "--only", default="prepare,bm25,search,approximate", help="bm25 needs prepare."
+    )
+    options = parser.parse_args(arguments)
+    wanted = set(options.only.split(","))
+    for scale in map(float, options.scales.split(",")):
+        with tempfile.TemporaryDirectory() as name:
+            folder = pathlib.Path(name)
+            if "prepare" in wanted:
+                _in_process(generate_tables, folder, scale)
+            if wanted & {"search", "approximate"}:
+                _in_process(generate_vectors, folder, scale)
             for function in (prepare, bm25, search, faiss_search, approximate):
-                if function.__name__.removeprefix("faiss_") in ONLY.value:
-                    print(
-                        f"{scale:g} x ESCI, {function.__name__}: "
-                        f"{_in_process(function, pathlib.Path(folder))}",
-                        flush=True,
-                    )
+                if function.__name__.removeprefix("faiss_") in wanted:
+                    found = _in_process(function, folder)
+                    print(f"{scale:g} x ESCI, {function.__name__}: {found}", flush=True)
 
 
 if __name__ == "__main__":
-    app.run(main)
+    main()

@@ -1,24 +1,15 @@
 """The size benchmark runs. Its times are not checked."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
-from tests import helpers
+from benchmarks import shapes, size
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_size_benchmark_agrees_with_faiss(tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.size", "--scales=0.002"],
-        cwd=helpers.ROOT,
-        env={**os.environ, "TMPDIR": str(tmp_path)},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    assert "the scores agree at every rank" in done.stdout
+def test_the_size_benchmark_agrees_with_faiss(bert_folder, monkeypatch, capsys):
+    monkeypatch.setattr(shapes, "random_backbone", lambda _: str(bert_folder))
+    monkeypatch.setattr(size, "_in_process", lambda function, *arguments: function(*arguments))
+    size.main(["--scales=0.002"])
+    printed = capsys.readouterr().out
+    assert "the scores agree at every rank" in printed and printed.count("x ESCI") == 5

@@ -52,16 +52,14 @@ def test_a_run_moves_from_four_devices_to_eight_with_gradient_caching(uia_run, u
     assert_same_experiment(tmp_path, uia_run)
 
 
-@pytest.mark.parametrize("model", ["uia", "unitrec"])
-def test_two_processes_equal_one(model, request, port, tmp_path):
-    expected, flags = (request.getfixturevalue(f"{model}_{what}") for what in ("run", "flags"))
-    workers = [
-        start(*flags, f"--workdir={tmp_path}", *cluster(n, port), devices=2) for n in range(2)
-    ]
+def test_two_processes_equal_one(unitrec_run, unitrec_flags, port, tmp_path):
+    """The next test checks the same of UIA."""
+    arguments = *unitrec_flags, f"--workdir={tmp_path}"
+    workers = [start(*arguments, *cluster(n, port), devices=2) for n in range(2)]
     (status, lead), (other_status, follower) = map(finish, workers)
     assert status == other_status == 0, lead + follower
     assert "Results on test" in lead and "Results on test" not in follower
-    assert_same_experiment(tmp_path, expected)
+    assert_same_experiment(tmp_path, unitrec_run)
 
 
 def test_two_hosts_stop_and_resume_in_a_bucket_under_their_data(
@@ -81,7 +79,7 @@ def test_two_hosts_stop_and_resume_in_a_bucket_under_their_data(
             for n, action in enumerate(actions)
         ]
         (status, lead), (other_status, follower) = map(finish, workers)
-        assert status == other_status == 0, lead + follower
+        assert status == other_status == 0 and "Results on test" not in follower, lead + follower
         return lead
 
     assert "Saved step 5" in lead_says("", at_step(3, "os.kill(os.getpid(), 15)"))
