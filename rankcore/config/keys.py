@@ -5,7 +5,7 @@ import dataclasses
 import math
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from rankcore.errors import UserError, unknown
@@ -51,7 +51,7 @@ def part(kind: type[T], *configs: Any) -> T:
 
 
 def dotted(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Turns a stored config back into overrides."""
+    """Turn a stored config back into overrides."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
         flat |= (
@@ -74,7 +74,8 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
             value = [f"{name}={each}" for name, each in value.items()]
         if isinstance(value, str):
             value = [part.strip(" '\"") for part in value.strip("()[]").split(",") if part.strip()]
-        return tuple(dict.fromkeys(_convert(key, part, options[0]) for part in value))
+        parts = value if isinstance(value, Iterable) else [] if value is None else [value]
+        return tuple(dict.fromkeys(_convert(key, part, options[0]) for part in parts))
     try:
         if kind is bool:
             return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]

@@ -7,6 +7,7 @@ import jax
 import pytest
 
 import rankjax
+from rankjax import settings
 from tests import helpers
 
 
@@ -53,3 +54,8 @@ def test_a_workdir_in_a_bucket(uia_flags, tmp_path, monkeypatch):
     run = tmp_path / "run"
     helpers.ok(*uia_flags, "--config.train.max_steps=0", f"--workdir=gs:/{run}")
     assert rankjax.load(f"gs:/{run}").search(["tea"]) == rankjax.load(run).search(["tea"])
+
+
+def test_one_value_or_none_serves_where_a_key_takes_a_list():
+    config = settings.load("shop", {"data.guest_ids": 0, "data.charges": None})
+    assert (config.data.guest_ids, config.data.charges) == (("0",), ())
