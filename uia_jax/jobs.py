@@ -34,6 +34,7 @@ from uia_jax.rank.retrieval import Retriever
 from uia_jax.serve import serving
 from uia_jax.train import negatives, personal_training, plan
 from uia_jax.train.context import TrainingContext, training_data
+from uia_jax.train.settings import Tuning
 
 
 def _check_test(config: UiaConfig, dataset: Dataset) -> None:
@@ -70,10 +71,10 @@ def _check(config: UiaConfig, dataset: Dataset) -> None:
     )
     check_settings(config)
     _check_teacher(config)
-    examples, caps = 0, configs.part(negatives.Caps, config.data)
+    examples, tuning = 0, Tuning.of(config)
     for task in map(Task.named, config.data.tasks):
-        pairs = len(negatives.capped_pairs(dataset, caps, task, config.seed, 1)[0])
-        examples += round(pairs * (config.data.similar_share if task == Task.SIMILAR else 1))
+        pairs = len(negatives.capped_pairs(dataset, tuning.mining.caps, task, config.seed, 1)[0])
+        examples += round(pairs * tuning.share_of(task))
     steps.check_batch(config.train, examples)
     _check_test(config, dataset)
     if config.personalization.enabled:

@@ -31,7 +31,7 @@ class Personal:
     params: devices.Params  # On the devices.
 
     def __call__(self, method: str, *inputs: Any) -> np.ndarray:
-        """Applies a method of the network to arrays of any length, in two shapes."""
+        """Apply a method of the network to arrays of any length, in two shapes."""
         total, results = len(jax.tree.leaves(inputs)[0]), []
         size = 1 if total == 1 else BLOCK
         for start in range(0, total, size):

@@ -12,7 +12,6 @@ import scipy.sparse
 from rankcore.data.dataset import Dataset
 from rankcore.data.schema import TRAIN
 from rankcore.data.splits import pair_codes
-from rankcore.data.tasks import Task
 from rankcore.train import shuffling
 from uia_jax.train import negatives
 from uia_jax.train.settings import Tuning
@@ -45,9 +44,8 @@ def clicks(dataset: Dataset, tuning: Tuning, task: int) -> scipy.sparse.csr_arra
     """Count the task's training pairs that the caps keep, [entities, items]."""
     mining, events, rows = tuning.mining, dataset.events, dataset.rows(TRAIN, task)
     requests, items = negatives.capped_pairs(dataset, mining.caps, task, mining.seed, 1)
-    share = tuning.similar_share if task == Task.SIMILAR else 1
     shuffled = np.random.default_rng([mining.seed, 2]).permutation(len(items))
-    kept = shuffled[: round(share * len(items))]
+    kept = shuffled[: round(tuning.share_of(task) * len(items))]
     codes = pair_codes(events.request[rows], events.item[rows])
     rows = rows[np.isin(codes, pair_codes(requests[kept], items[kept]))]
     counts = np.ones(len(rows), np.float32), (events.request[rows], events.item[rows])

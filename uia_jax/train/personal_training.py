@@ -64,10 +64,9 @@ class Personalizing:
 
 def spec_for(retriever: Retriever, dataset: Dataset, own: Personalization) -> PersonalSpec:
     model = retriever.encoder.towers
-    layer = model.spec.layer
     return PersonalSpec(
         model.width,
-        layer.heads,
+        model.spec.layer.heads,
         len(dataset.events.users),
         dataset.item_count,
         own.id_width,

@@ -50,7 +50,7 @@ def trained(config: UiaConfig, context: TrainingContext) -> tuple[dict[str, Weig
             config.frozen,
             name.files,
         ]
-        phase = recipe.TOWERS + 1 if config.recipe == "catalogue" else personal_training.PHASE
+        phase = recipe.PERSONAL if config.recipe == "catalogue" else personal_training.PHASE
         weights["personal"], retriever = personal_training.train(
             context.workdir, retriever, context.dataset, personal, validation, key, phase
         )

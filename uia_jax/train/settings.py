@@ -5,6 +5,7 @@ from typing import Any
 
 from rankcore import config as configs
 from rankcore.config import TrainConfig
+from rankcore.data.tasks import Task
 from uia_jax.config import Heads, UiaConfig, UiaModel
 from uia_jax.evaluation.queries import Judging
 from uia_jax.train.negatives import Caps, Mining
@@ -26,6 +27,10 @@ class Tuning:
         return cls(
             config.model, config.train, mining, config.data.similar_share, Judging.of(config)
         )
+
+    def share_of(self, task: int) -> float:
+        """Return the share of the task's pairs that is trained on."""
+        return self.similar_share if task == Task.SIMILAR else 1
 
 
 @dataclasses.dataclass(frozen=True)

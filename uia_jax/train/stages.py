@@ -69,8 +69,7 @@ def triples(context: TrainingContext, tuning: Tuning, phase: int, start: Params)
         if losses.Loss(tuning.model.loss).needs_teacher:
             with stage(f"teacher/{name}", [key, tuning.model.longest]) as folder:
                 mined = teaching.scored(mined, folder)
-        share = tuning.similar_share if task == Task.SIMILAR else 1
-        parts.append(negatives.thinned(mined, share, mining.seed, phase))
+        parts.append(negatives.thinned(mined, tuning.share_of(task), mining.seed, phase))
     return Triples.joined(parts)
 
 
@@ -121,7 +120,7 @@ def _check_affordable(context: TrainingContext, tuning: Tuning, phases: int) -> 
         drawn = np.random.default_rng(0).integers(dataset.item_count, size=len(requests))
         scores = np.zeros((len(requests), 2), np.float32)
         part = Triples(np.full(len(requests), task), requests, positives, drawn, scores)
-        parts.append(negatives.thinned(part, tuning.similar_share if task == Task.SIMILAR else 1))
+        parts.append(negatives.thinned(part, tuning.share_of(task)))
     untuned = context.weights.load(tuning.model, UNTUNED)
     draft = _objective(context, tuning, 1, untuned, Triples.joined(parts))
     count = budgets.uncapped(tuning.train, draft.steps_per_epoch)
@@ -131,10 +130,10 @@ def _check_affordable(context: TrainingContext, tuning: Tuning, phases: int) -> 
 def train(context: TrainingContext, tuning: Tuning, phases: int) -> list[WeightsId]:
     """Run the phases, and name the weights that each one kept, after the untuned ones."""
     names, config = [UNTUNED], tuning.train
-    unbounded = devices.on_cpu() and config.max_steps != 0 and not budgets.is_capped(config)
+    unbounded = devices.on_cpu() and not budgets.is_capped(config)
     if unbounded and hosts.agree(not logbook.read(context.workdir)):
         _check_affordable(context, tuning, phases)
-    for phase in range(1, phases + 1) if tuning.train.max_steps != 0 else ():
+    for phase in range(1, phases + 1):
         build = functools.partial(objective, context, tuning, phase, names[-1])
         names.append(loop.train(context.workdir, phase, tuning.train, build, context.key(tuning)))
     return names
