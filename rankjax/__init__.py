@@ -11,7 +11,7 @@ __all__ = ["RunError", "ShopRanker", "UiaRanker", "UnitrecRanker", "UserError", 
 
 
 def __getattr__(name: str) -> Any:
-    """Imports JAX on first use, so that `rankjax --help` need not."""
+    """Import JAX on first use, so that `rankjax --help` need not."""
     if name not in __all__:
         raise AttributeError(f"module 'rankjax' has no attribute {name!r}")
     from rankjax import api

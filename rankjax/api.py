@@ -39,7 +39,7 @@ def train(
     events: Any = None,
     overrides: Mapping[str, Any] = {},
 ) -> UiaRanker | UnitrecRanker:
-    """Does what `--mode=run` does, and returns the model.
+    """Do what `--mode=run` does, and return the model.
 
     `config` is as in `--config`. `items` and `events` replace `data.path`: each is a list of dicts,
     a dict of columns, or a pandas, Polars or Arrow table.
@@ -54,8 +54,5 @@ def train(
         source = Memory({"events": events} if items is None else {"items": items, "events": events})
     launching.announce(chosen)
     with launching.locked(opened, chosen):
-        found = FAMILIES[chosen.family].run(chosen, opened, source)
-        reporting.write(
-            opened.path, chosen, [reporting.run_of(opened, reporting.label_of(chosen), found)]
-        )
+        reporting.write_run(opened, chosen, FAMILIES[chosen.family].run(chosen, opened, source))
     return load(workdir, dataclasses.asdict(chosen.execution))

@@ -88,7 +88,7 @@ class Mind(tfds.core.GeneratorBasedBuilder):
 
 
 def prepare(name: str, folder: str | os.PathLike[str] | None = None) -> None:
-    """Prepares `esci` or `mind` in TFDS's data folder, for `data.path=tfds:NAME`."""
+    """Prepare `esci` or `mind` in TFDS's data folder, for `data.path=tfds:NAME`."""
     builders: dict[str, Any] = {"esci": Esci, "mind": Mind}
     if name not in builders:
         raise unknown("data set", name, builders)

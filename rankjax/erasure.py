@@ -59,9 +59,7 @@ def _scrub_model(workdir: Workdir, erased: Erased) -> None:
         return
     workdir.raise_format()
     if cleared := scrubbing.clear_results(workdir):
-        config = settings.stored(workdir, {})
-        run = reporting.run_of(workdir, reporting.label_of(config), cleared)
-        reporting.write(workdir.path, config, [run])
+        reporting.write_run(workdir, settings.stored(workdir, {}), cleared)
         results.save(workdir, cleared)
     elif (workdir / "results.json").exists():
         results.save(workdir, results.load(workdir))  # Without the deleted files' checksums.

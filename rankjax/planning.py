@@ -42,7 +42,7 @@ def _rehearse(name: str, config: RunConfig, workdir: Workdir) -> Cost:
     with rehearsal.begun() as plan:
         start = rehearsal.clock()
         found = FAMILIES[config.family].run(config, workdir)
-        reporting.write(workdir.path, config, [reporting.run_of(workdir, name, found)])
+        reporting.write_run(workdir, config, found, name)
         seconds = rehearsal.clock() - start
     if hosts.many() and not hosts.is_lead():  # The lead alone reports.
         return Cost(name, 0, 0, 0, seconds, "", [])

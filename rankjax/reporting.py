@@ -25,7 +25,7 @@ def label_of(config: RunConfig) -> str:
     variants, values = list(FAMILIES[config.family].variants.values()), configs.flatten(config)
 
     def fits(variant: configs.Variant) -> bool:
-        """Another rate or budget leaves a row what it is; no training at all does not."""
+        """Tell whether the config is this row, at any rate and budget but that of no steps."""
         defining = (
             k for k in variant.changes if k == "train.max_steps" or not k.startswith("train.")
         )
@@ -77,6 +77,13 @@ def write(
     cells = comparison.compare(runs, family.published)
     page.write(folder, runs, cells, family.published_source, failures)
     return f"{summary(runs, cells)}\n\nReport: {folder / 'report.html'}"
+
+
+def write_run(
+    workdir: Workdir, config: RunConfig, found: results.Results, label: str | None = None
+) -> str:
+    """Write the report of one run into its workdir, and return the closing lines."""
+    return write(workdir.path, config, [run_of(workdir, label or label_of(config), found)])
 
 
 def show(text: str) -> None:

@@ -24,15 +24,8 @@ NULL_MARKERS = (
 # What analytics tools and reports write for one.
 REPORT_MARKERS = ("(not set)", "(none)", "(other)", "(blank)", "(empty)", "-", "--", "–", "—")
 BLANKS = (*NULL_MARKERS, *REPORT_MARKERS)
-NO_ITEM = (
-    *REPORT_MARKERS,
-    "NULL",
-    "null",
-    "(null)",
-    r"\N",
-    "#N/A",
-    "undefined",
-)  # NA may be an id.
+# Those of them that name no item. NA may be an id.
+NO_ITEM = (*REPORT_MARKERS, "NULL", "null", "(null)", r"\N", "#N/A", "undefined")
 # Without leading zeros or more digits than a float holds: those are codes.
 WHOLE = r"(0|[1-9]\d{0,14})"
 NUMBER = rf"^[-+]?({WHOLE}(\.\d*)?|\.\d+)([eE][-+]\d\d?)?$"

@@ -20,7 +20,7 @@ def cache_folder() -> files.Path:
 def locate(
     path: str | None, data_set: str, base_url: str, names: Sequence[str]
 ) -> dict[str, files.Path]:
-    """Files without a published checksum: in the user's folder, or else downloaded."""
+    """Find files that have no published checksum in the user's folder, or else download them."""
     folder = files.resolve(path) if path else fetch(data_set, base_url, dict.fromkeys(names))
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise UserError(f"{folder} lacks {', '.join(missing)}. Check --config.data.path.")
@@ -28,7 +28,7 @@ def locate(
 
 
 def fetch(data_set: str, base_url: str, hashes: Mapping[str, str | None]) -> files.Path:
-    """The folder with every named file. A partial or corrupt download is never kept."""
+    """Return the folder with every named file. A partial or corrupt download is never kept."""
     folder = cache_folder() / data_set
     pooch.get_logger().setLevel("ERROR")
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=TIMEOUT_SECONDS)

@@ -90,11 +90,9 @@ def _meanings(event_weights: tuple[str, ...]) -> dict[str, Meaning]:
     stated = {}
     for entry in event_weights:
         name, value = (part.strip(" '\"{}") for part in re.split("[=:]", f"={entry}")[-2:])
-        stated[names.key(name)] = value.lower()
-        is_weight = re.fullmatch(r"\d*\.?\d+(e-?\d)?", value.lower()) and math.isfinite(
-            float(value)
-        )
-        if not name or not (is_weight or value.lower() in MEANINGS):
+        stated[names.key(name)] = value = value.lower()
+        is_weight = re.fullmatch(r"\d*\.?\d+(e-?\d)?", value) and math.isfinite(float(value))
+        if not name or not (is_weight or value in MEANINGS):
             raise UserError(
                 f"data.event_weights: write {entry!r} as NAME=WEIGHT, with a weight of 0 or more, "
                 f"or as NAME=KIND, with one of {', '.join(MEANINGS)}."

@@ -104,10 +104,8 @@ class Name(NamedTuple):
 
 def key(header: str) -> str:
     """Return a column's name as it is compared, without a RecBole type such as `:token`."""
-    bare = re.sub(
-        r":(token|float)(_seq)?$", "", unicodedata.normalize("NFKC", header).strip()
-    ).replace("#", "number")
-    return re.sub(r"[\W_]+", "", bare).casefold()
+    bare = re.sub(r":(token|float)(_seq)?$", "", unicodedata.normalize("NFKC", header).strip())
+    return re.sub(r"[\W_]+", "", bare.replace("#", "number")).casefold()
 
 
 def keys(header: str) -> set[str]:

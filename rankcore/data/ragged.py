@@ -24,7 +24,7 @@ class Ragged:
 
     @classmethod
     def grouped(cls, keys: np.ndarray, values: np.ndarray, size: int) -> Self:
-        """Row k holds the values whose key is k, in their order."""
+        """Make lists of which row k holds the values whose key is k, in their order."""
         order = np.argsort(keys, kind="stable")
         return cls.from_lengths(values[order], np.bincount(keys, minlength=size))
 

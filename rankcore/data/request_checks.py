@@ -38,7 +38,7 @@ def flag(value: Any, field: str) -> bool:
 
 
 def _is_whole(value: Any) -> bool:
-    """Pandas writes 7 as 7.0 in a column with gaps."""
+    """Tell a whole number, which Pandas writes as 7.0 in a column with gaps."""
     if isinstance(value, float | np.floating):
         return float(value).is_integer() and abs(float(value)) < 2**53
     return hasattr(value, "__index__") and not isinstance(value, bool) and not np.ndim(value)

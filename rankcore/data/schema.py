@@ -149,10 +149,7 @@ def read_events(
     source: Source, data: DataConfig, items: Items, required: Sequence[str], dropped: Dropped
 ) -> Events:
     """Read the positive events that name known items and fill every `required` column."""
-    optional = (
-        *OPTIONAL_COLUMNS,
-        *(ORDER_COLUMNS if data.cleans and "task" not in required else ()),
-    )
+    optional = OPTIONAL_COLUMNS + (ORDER_COLUMNS if data.cleans and "task" not in required else ())
     table = lines.read_table(source, data, required, optional, items.names.get("item_id"))
     return events_of(table, data, items, required, dropped)
 
@@ -195,10 +192,8 @@ def events_of(
     table = table if keep.all() else table.filter(keep)
 
     task, absent = _tasks(table), np.full(len(table), -1, np.int32)
-    request = absent
-    queries = tables.strings([])
-    user = absent
-    users = tables.strings([])
+    request = user = absent
+    queries = users = tables.strings([])
     if "task" in table:
         asked = pc.if_else(task == Task.SEARCH, table["request"], cells.literal(""))
         query, queries = numbered(cells.spaced(asked) if data.cleans else asked)

@@ -30,7 +30,7 @@ def by_group(groups: np.ndarray, *seed: int) -> np.ndarray:
 
 
 def by_recency(users: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """A user's last moment is `test`, the one before it `valid`; the first is always `train`."""
+    """Make a user's last moment `test` and the one before it `valid`, but the first `train`."""
     order = np.lexsort((times, users))
     user, time = users[order], times[order]
     moment = np.cumsum((np.diff(user, prepend=-2) != 0) | (np.diff(time, prepend=np.nan) != 0))
@@ -44,7 +44,7 @@ def by_recency(users: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 def resolve(events: Events, method: str, otherwise: str = "request") -> str:
-    """`auto` is the first that the events allow of `given`, `time` and `otherwise`."""
+    """Check a method, or for `auto` take the first possible of `given`, `time` and `otherwise`."""
     timed = np.isfinite(events.time).all()
     possible = {
         "given": (events.split >= 0).all(),
@@ -60,7 +60,7 @@ def resolve(events: Events, method: str, otherwise: str = "request") -> str:
 
 
 def divide(events: Events, source: np.ndarray, method: str, seed: int) -> np.ndarray:
-    """`source` is the ESCI query or the user that each event came from, or -1."""
+    """Split by `method`. `source` is the ESCI query or the user of each event, or -1."""
     if method == "given":
         return events.split.astype(np.int8)
     if method == "time":

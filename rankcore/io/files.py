@@ -68,7 +68,7 @@ def exists(path: Path) -> bool:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file that appears at `path` only once it is complete."""
+    """Open a file that appears at `path` only once it is complete."""
     if hosts.is_lead():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.parent / f".{path.name}.partial"
@@ -122,7 +122,7 @@ def _is_damage(path: Path, error: Exception) -> bool:
 
 @contextlib.contextmanager
 def reading_stored(path: Path) -> Iterator[None]:
-    """Names a stored file that something else has removed or damaged."""
+    """Name a stored file that something else has removed or damaged."""
     try:
         yield
     except UserError:

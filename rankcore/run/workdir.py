@@ -25,8 +25,8 @@ PACKAGES = ("rankjax", "jax", "flax", "optax", "orbax-checkpoint", "transformers
 
 
 def _versions() -> dict[str, str]:
-    installed = {d.name.lower().replace("_", "-"): d for d in importlib.metadata.distributions()}
-    return {name: installed[name].version for name in PACKAGES if name in installed}
+    found = (next(iter(importlib.metadata.distributions(name=name)), None) for name in PACKAGES)
+    return {name: each.version for name, each in zip(PACKAGES, found, strict=True) if each}
 
 
 class Workdir:
@@ -96,7 +96,7 @@ class Workdir:
         return configs.override(kind(), lacked | configs.dotted(self.record["config"]))
 
     def check_same(self, config: configs.RunConfig, data: Mapping[str, str] | None = None) -> None:
-        """Refuses another experiment or other data, and names the difference."""
+        """Refuse another experiment or other data, and name the difference."""
         before = configs.experiment(self.config(type(config)))
         after = configs.experiment(config)
         changes = [
@@ -155,13 +155,13 @@ class Workdir:
         files.write_json(self / "serving.json", migrations.stamped(dict(record)))
 
     def raise_format(self) -> None:
-        """Makes an earlier release ask for an upgrade, rather than misread what we write."""
+        """Make an earlier release ask for an upgrade, rather than misread what we write."""
         path = self / "config.json"
         if hosts.agree(path.exists() and files.read_json(path)["format_version"] < FORMAT_VERSION):
             files.write_json(path, self.record)
 
     def decided(self, name: str, decide: Callable[[], Any]) -> Any:
-        """Makes a choice that depends on the machine once, so that a resumed run keeps to it."""
+        """Make a choice that depends on the machine once, so that a resumed run keeps to it."""
         if not files.exists(path := self / f"decisions/{name}.json"):
             files.write_json(path, decide())
         return files.read_json(path)

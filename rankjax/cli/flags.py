@@ -78,7 +78,7 @@ class Command:
 
 
 def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """`--config.KEY=VALUE`, `--config.KEY VALUE` and a bare `--config.KEY`, which means true."""
+    """Take out `--config.KEY=VALUE`, `--config.KEY VALUE`, and `--config.KEY`, which means true."""
     overrides, rest, pending = {}, [], list(arguments)
     while pending:
         argument = pending.pop(0)

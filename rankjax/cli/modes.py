@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Callable
-from typing import Any
 
 from rankcore import config as configs
 from rankcore.config import RunConfig, own_code
@@ -14,12 +13,10 @@ from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
 from rankcore.serving.base import Predictor
 from rankjax import cards, comparing, launching, planning, reporting, rerank, settings, study
-from rankjax.cli import demo, prediction
+from rankjax.cli import demo, parity_texts, prediction
 from rankjax.cli.flags import Command
 from rankjax.families import FAMILIES
 from unitrec_jax.config import UnitrecConfig
-
-MIN_PARITY_TEXTS, MAX_PARITY_TEXTS = 4, 40
 
 
 def _needs(command: Command, flag: str, what: str) -> str:
@@ -56,8 +53,8 @@ def _opened(command: Command, *free: str) -> tuple[RunConfig, Workdir]:
     return _stored(command, workdir, *free), workdir
 
 
-def _output(command: Command, folder: bool) -> None:
-    """Refuses, before any work, an --output that cannot be written or would destroy the input."""
+def _check_output(command: Command, folder: bool) -> None:
+    """Refuse, before any work, an --output that cannot be written or would destroy the input."""
     if not command.output or command.output == "-" or not files.is_local(command.output):
         return
     path = files.resolve(command.output)
@@ -80,12 +77,7 @@ def _reranker(command: Command, config: RunConfig) -> rerank.Reranker:
     return rerank.Reranker(workdir, second, command.rerank_depth)
 
 
-def _report(config: RunConfig, workdir: Workdir, found: Any, label: str | None = None) -> str:
-    run = reporting.run_of(workdir, label or reporting.label_of(config), found)
-    return reporting.write(workdir.path, config, [run])
-
-
-def _serving(config: RunConfig, workdir: Workdir) -> str:
+def _serve_command(config: RunConfig, workdir: Workdir) -> str:
     """Return the command that serves a workdir. It must name any functions of the user's own."""
     own = (f"--config.{key}={name}" for key, name in own_code.named(config).items())
     return shlex.join(["rankjax", "--mode=serve", f"--workdir={workdir.path}", *own])
@@ -103,7 +95,7 @@ def _to_run(command: Command) -> tuple[RunConfig, Workdir]:
 
 def plan(command: Command) -> bool:
     config, workdir = _to_run(command)
-    _output(command, folder=False)
+    _check_output(command, folder=False)
     rows = {workdir.path.name: config}
     if config.study != configs.StudyConfig():
         base = settings.for_study(command.config, command.overrides) if command.config else config
@@ -122,10 +114,12 @@ def run(command: Command) -> bool:
         return run_study(command)
     launching.announce(config)
     with launching.locked(workdir, config):
-        closing = _report(config, workdir, FAMILIES[config.family].run(config, workdir))
+        closing = reporting.write_run(workdir, config, FAMILIES[config.family].run(config, workdir))
     if answers := demo.answers(config, workdir):
         reporting.show(f"{answers}\n")
-    reporting.show(f"{closing}\nNext, to try it and to serve it:\n  {_serving(config, workdir)}")
+    reporting.show(
+        f"{closing}\nNext, to try it and to serve it:\n  {_serve_command(config, workdir)}"
+    )
     return True
 
 
@@ -138,14 +132,14 @@ def evaluate(command: Command) -> bool:
         workdir.check_same(config, family.fingerprint(config))
     with workdir.locked():
         if command.reranker:
-            _output(command, folder=True)
+            _check_output(command, folder=True)
             reranker = _reranker(command, config)
             output = Workdir(command.output or workdir / "reranked")
             found = rerank.evaluate(config, workdir, reranker, output)
             label = f"{rerank.kind_for(workdir).title} + UniTRec"
-            reporting.show(_report(config, output, found, label))
+            reporting.show(reporting.write_run(output, config, found, label))
         else:
-            reporting.show(_report(config, workdir, family.evaluate(config, workdir)))
+            reporting.show(reporting.write_run(workdir, config, family.evaluate(config, workdir)))
     return True
 
 
@@ -157,7 +151,7 @@ def _predictor(command: Command, config: RunConfig, workdir: Workdir) -> Predict
 
 def predict(command: Command) -> bool:
     config, workdir = _opened(command)
-    _output(command, folder=False)
+    _check_output(command, folder=False)
     values = prediction.read(command.input)
     service = _predictor(command, config, workdir).service()
     prediction.answer(service.predictor, values, command.output)
@@ -166,7 +160,7 @@ def predict(command: Command) -> bool:
 
 def recommend(command: Command) -> bool:
     config, workdir = _opened(command)
-    _output(command, folder=False)
+    _check_output(command, folder=False)
     service = _predictor(command, config, workdir).service()
     prediction.recommend(service, command.fields, command.output)
     return True
@@ -217,11 +211,9 @@ def import_checkpoint(command: Command) -> bool:
 
 def _export_items(command: Command) -> bool:
     config, workdir = _opened(command)
-    _output(command, folder=False)
+    _check_output(command, folder=False)
     path = files.resolve(str(command.output))
-    count = (
-        FAMILIES[config.family].predictor(config, workdir).service().predictor.export_items(path)
-    )
+    count = _predictor(command, config, workdir).service().predictor.export_items(path)
     progress.say(f"Exported {count:,} items to {path}")
     return True
 
@@ -231,39 +223,12 @@ def export(command: Command) -> bool:
         return _export_items(command)
     folder = files.resolve(_needs(command, "output", "FOLDER"))
     config, workdir = _opened(command)
-    _output(command, folder=True)
+    _check_output(command, folder=True)
     tensor_files.require_torch("--mode=export")
     FAMILIES[config.family].export(config, workdir, folder)
     cards.write(config, workdir, folder, command.license)
     progress.say(f"Exported to {folder}")
     return True
-
-
-def _parity_texts(path: str | None) -> list[str]:
-    """The lines of a text file, or the texts of `predict` lines."""
-    if path is None:
-        return list(demo.texts().values())[::5][:MAX_PARITY_TEXTS]
-    texts = [line.strip() for line in prediction.lines(path)]
-    if path.lower().endswith((".jsonl", ".json")):
-        lines = [
-            value if isinstance(value, dict) else {"text": value}
-            for _, value in prediction.read(path)
-        ]
-        values = (
-            line.get(field)
-            for line in lines
-            for field in ("text", "request", "history", "candidates")
-        )
-        texts = [
-            t
-            for value in values
-            for t in (value if isinstance(value, list) else [value])
-            if isinstance(t, str)
-        ]
-    if not (texts := list(dict.fromkeys(filter(None, texts)))):
-        raise UserError(f"{path} holds no texts. Write one a line.")
-    padding = _parity_texts(None)[: max(0, MIN_PARITY_TEXTS - len(texts))]
-    return texts[:MAX_PARITY_TEXTS] + padding
 
 
 def parity(command: Command) -> bool:
@@ -272,7 +237,7 @@ def parity(command: Command) -> bool:
 
     on_workdir = command.workdir and (not command.config or _workdir(command).started)
     config, workdir = _opened(command) if on_workdir else (_config(command), None)
-    return report(FAMILIES[config.family].parity(config, workdir, _parity_texts(command.input)))
+    return report(FAMILIES[config.family].parity(config, workdir, parity_texts.read(command.input)))
 
 
 def run_study(command: Command) -> bool:
@@ -284,7 +249,7 @@ def run_study(command: Command) -> bool:
 
 def compare(command: Command) -> bool:
     folders = [name.strip() for name in _needs(command, "input", "DIR,DIR").split(",")]
-    _output(command, folder=False)
+    _check_output(command, folder=False)
     output = files.resolve(command.output) if command.output and command.output != "-" else None
     reporting.show(comparing.write(list(filter(None, folders)) or ["."], output))
     return True

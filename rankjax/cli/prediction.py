@@ -27,7 +27,7 @@ def lines(path: str | None) -> Iterator[str]:
 
 
 def _within_limit(where: str, value: Any) -> tuple[str, Any]:
-    """Checked while reading, since all lines are then held in memory."""
+    """Refuse an overlong text while reading, since all lines are then held in memory."""
     for field in TEXT_FIELDS if isinstance(value, dict) else ():
         entries = value[field] if isinstance(value.get(field), list) else [value.get(field)]
         texts = (each.get("request") if isinstance(each, dict) else each for each in entries)
@@ -37,7 +37,7 @@ def _within_limit(where: str, value: Any) -> tuple[str, Any]:
 
 
 def read(path: str | None) -> list[tuple[str, Any]]:
-    """Each line's place, for messages, and its value."""
+    """Return each line's place, for messages, and its value."""
     if path is None and sys.stdin.isatty():
         raise UserError("--mode=predict needs --input=FILE, or JSON lines on standard input.")
     name = "standard input" if path in STANDARD_STREAM else str(path)

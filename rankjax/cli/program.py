@@ -56,7 +56,7 @@ def _fail(message: object, status: int) -> int:
 
 
 def run(arguments: Sequence[str]) -> int:
-    """The exit status: 2 for a user's mistake, 1 for a fault or a failed check."""
+    """Run a command, and return 2 for a user's mistake, 1 for a fault or a failed check."""
     if not arguments or {"-h", "-help", "--help", "--helpfull"} & set(arguments):
         print(flags.USAGE)
         return 0 if arguments else 2
@@ -84,7 +84,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _print_unraisable(unraisable: Any) -> None:
-    """When a checkpoint fails, each of Orbax's reads and writes still in flight complains too."""
+    """Silence the complaints of Orbax's reads and writes that were in flight at a failure."""
     frames = traceback.extract_tb(unraisable.exc_traceback)
     if not any("orbax" in frame.filename or "asyncio" in frame.filename for frame in frames):
         sys.__unraisablehook__(unraisable)

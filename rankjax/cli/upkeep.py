@@ -2,9 +2,7 @@
 
 import os
 
-from rankcore.config import RunConfig
 from rankcore.errors import UserError
-from rankcore.evaluation.results import Results
 from rankcore.io import files
 from rankcore.run import locks, versions
 from rankcore.run.workdir import Workdir
@@ -14,11 +12,6 @@ from rankjax import erasure, reporting
 from rankjax.cli.flags import Command
 from rankjax.server import succession
 from rankjax.shop.live import retraining
-
-
-def _report(config: RunConfig, workdir: Workdir, found: Results) -> None:
-    run = reporting.run_of(workdir, reporting.label_of(config), found)
-    reporting.write(workdir.path, config, [run])
 
 
 def _say_served(workdir: Workdir) -> None:
@@ -33,7 +26,9 @@ def retrain(command: Command, workdir: Workdir) -> bool:
     home = files.Path(os.path.realpath(workdir.home))  # A link may be repointed meanwhile.
     with locks.for_run(home):
         workdir = versions.served(home, workdir.store_url)
-        promoted = retraining.retrain(workdir, command.overrides, _report, command.force)
+        promoted = retraining.retrain(
+            workdir, command.overrides, reporting.write_run, command.force
+        )
     if not promoted:
         progress.say("The new model is worse, so nothing has changed. --force would promote it.")
         return False
@@ -54,10 +49,8 @@ def forget(command: Command, workdir: Workdir) -> bool:
     if not command.user_id:
         raise UserError("--mode=forget needs --user_id=ID.")
     # A server that has refused a link's new target still serves the one before.
-    if (former := succession.last_served(workdir.home)) not in (
-        None,
-        os.path.realpath(workdir.home),
-    ):
+    former = succession.last_served(workdir.home)
+    if former not in (None, os.path.realpath(workdir.home)):
         erasure.forget(versions.served(str(former), workdir.store_url), command.user_id)
     erasure.forget(workdir, command.user_id)
     progress.say(

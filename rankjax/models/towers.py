@@ -144,7 +144,9 @@ class _Model:
             catalogue = catalogue_of(items, encoder, config.lexical)
             retriever = Retriever(encoder, catalogue, Judging.of(config).retrieval)
         workdir.weights.save(SAVED, params)
-        warning = ", which began from some that saw the test events" * bool(origin and origin[2])
+        warning = ", which began from some that saw the test events" * bool(
+            origin and origin.saw_test
+        )
         serving.save(workdir, retriever, {"towers": SAVED}, f"saved weights{warning}")
         bind(workdir, config, self.backbone, origin.workdir if origin else None, Dataset)
 

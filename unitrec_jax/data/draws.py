@@ -29,7 +29,7 @@ class _Unchosen:
 
 
 def _repeats(rows: np.ndarray) -> np.ndarray:
-    """Flags the values that stand earlier in their row too."""
+    """Flag the values that stand earlier in their row too."""
     order = np.argsort(rows, axis=1, kind="stable")
     ordered, flags = np.take_along_axis(rows, order, 1), np.zeros(rows.shape, bool)
     np.put_along_axis(flags, order[:, 1:], ordered[:, 1:] == ordered[:, :-1], 1)

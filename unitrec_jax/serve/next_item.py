@@ -80,7 +80,7 @@ class Predictor(base.Predictor):
         return sentences.Encoder(self.config, self._workdir.backbone, params)
 
     def warm(self) -> None:
-        """Compiles what requests need."""
+        """Compile what requests need."""
         history = [{"item_id": self._shelf.ids[0].as_py()}] * self.config.next_item.turns
         for count in (1, 2 * devices.count()):
             self.answer([self.parse({"history": history})] * count)

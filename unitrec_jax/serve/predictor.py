@@ -32,7 +32,7 @@ class Predictor(base.Predictor):
         self.model = self._heads.model
 
     def warm(self) -> None:
-        """Compiles every shape that a request can meet."""
+        """Compile every shape that a request can meet."""
         self.model.warm(self.params)
         if self._heads.similarity:
             self._heads.similarity.encoder.warm()
@@ -63,7 +63,7 @@ def _asked(line: TextsLine, config: UnitrecConfig, tokenizer: Tokenizer) -> Aske
 
 
 def parse(line: Any, config: UnitrecConfig, tokenizer: Tokenizer) -> Query:
-    """Cleans and tokenizes a line's texts as those of the training data were."""
+    """Clean and tokenize a line's texts as those of the training data were."""
     return _asked(TextsLine.read(line), config, tokenizer).query
 
 
@@ -83,11 +83,11 @@ class UnitrecRanker:
         self._predictor: Any = open_predictor(config, workdir)
 
     def warm(self) -> None:
-        """Compiles now what later calls would."""
+        """Compile now what later calls would."""
         self._predictor.warm()
 
     def rank(self, history: Sequence[str], candidates: Sequence[str]) -> Scores:
-        """Scores `candidates` for one history, which is oldest first."""
+        """Score `candidates` for one history, which is oldest first."""
         return self.rank_many([(history, candidates)])[0]
 
     def rank_many(self, requests: Sequence[tuple[Sequence[str], Sequence[str]]]) -> list[Scores]:

@@ -122,7 +122,7 @@ def _config(served: Workdir, overrides: Mapping[str, Any]) -> ShopConfig:
 def retrain(
     served: Workdir,
     overrides: Mapping[str, Any],
-    report: Callable[[ShopConfig, Workdir, Results], None],
+    report: Callable[[Workdir, ShopConfig, Results], object],
     force: bool = False,
 ) -> bool:
     """Return whether the new model was promoted. The caller holds the lock of `served.home`."""
@@ -140,7 +140,7 @@ def retrain(
     files.remove(candidate.path)
     try:
         source = _Gathered({"events": files.digest([served.record["data"], position])})
-        report(config, candidate, pipeline.run(config, candidate, source, lambda: dataset))
+        report(candidate, config, pipeline.run(config, candidate, source, lambda: dataset))
         feed.note_learnt(candidate, position)
         challenger = _open(config, candidate).predictor
         challenger.warm()  # It must answer, with every edit and rule in force.

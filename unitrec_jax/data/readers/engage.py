@@ -104,7 +104,7 @@ def _entry(builder: Builder, name: str, messages: list[Message]) -> int:
 
 
 def _add_training(builder: Builder, chains: list[list[Message]]) -> dict[str, list[int]]:
-    """Adds the training impressions, and returns all of each user's turns."""
+    """Add the training impressions, and return all of each user's turns."""
     by_user = collections.defaultdict(list)
     for chain in sorted(chains, key=lambda chain: chain[-1].time):
         by_user[chain[-1].user].append(chain)

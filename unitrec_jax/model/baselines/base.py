@@ -81,7 +81,7 @@ class Baseline(abc.ABC):
     def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]: ...
 
     def warm(self, params: Params) -> None:
-        """Scores one text and many, of every width that rows can have."""
+        """Score one text and many, of every width that rows can have."""
         widths = range(packing.MIN_WIDTH // 2, self.longest + packing.MIN_WIDTH, packing.MIN_WIDTH)
         for length, count in itertools.product(widths, (1, FEW_TURNS + 1)):
             texts = [np.append(n, np.full(length, count, np.int32)) for n in range(count)]
