@@ -65,4 +65,5 @@ def titled(lexicon: Lexicon, text: str, texts: Any) -> np.ndarray:
         for places in [segment.rows.searchsorted(rows[is_in(rows, segment.rows)])]
     ]
     rows = np.unique(np.concatenate(alike))[:VARIANTS]
-    return rows[[lexicon.analyser.words(each) == typed for each in texts.take(rows).to_pylist()]]
+    read = texts.take(rows).to_pylist() if len(rows) else []
+    return rows[[lexicon.analyser.words(each) == typed for each in read]]

@@ -95,6 +95,10 @@ class Bm25:
         read = Search.forgiven if self.settings.forgiving else Search.as_written
         return functools.lru_cache(REMEMBERED)(functools.partial(read, self._lexicon))
 
+    @functools.cached_property
+    def _named(self) -> Callable[[str], np.ndarray]:
+        return functools.lru_cache(REMEMBERED)(functools.partial(names.named, self._lexicon))
+
     def terms_of(self, text: str) -> list[str]:
         return self._analyser.terms(text)
 
@@ -124,7 +128,7 @@ class Bm25:
 
     def named(self, text: str) -> np.ndarray:
         """Return the rows that a search names by id or code, best first, removed ones too."""
-        return names.named(self._lexicon, text) if self.settings.forgiving else NO_ROWS
+        return self._named(text) if self.settings.forgiving else NO_ROWS
 
     def titled(self, text: str, texts: Any) -> np.ndarray:
         """Return the rows whose whole text is the search. `texts` is the catalogue's column."""

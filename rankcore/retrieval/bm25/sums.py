@@ -56,13 +56,20 @@ def flagged(rows: np.ndarray, size: int) -> np.ndarray:
     return flags
 
 
+def _firsts(ascending: np.ndarray) -> np.ndarray:
+    """Flag the first of each run of equal rows."""
+    flags = np.ones(len(ascending), bool)
+    flags[1:] = ascending[1:] != ascending[:-1]
+    return flags
+
+
 def in_all(lists: Sequence[np.ndarray], size: int) -> np.ndarray:
     """Return the ascending rows that all of the lists have, and none if there is no list."""
     rows, *longer = sorted(lists, key=len) or [NO_ROWS]
     for other in longer:
         rows = rows[flagged(other, size)[rows]] if len(rows) else rows
     rows = np.sort(rows, kind="stable")  # They come in a few ascending runs.
-    return rows[np.diff(rows, prepend=-1) > 0]
+    return rows[_firsts(rows)]
 
 
 def _are_many(parts: Sequence[Scores], size: int) -> bool:
@@ -88,8 +95,7 @@ def combined(how: np.ufunc, parts: Sequence[Scores], size: int) -> Scores:
     rows = np.concatenate([part.rows for part in (NO_SCORES, *parts)])
     values = np.concatenate([part.values for part in (NO_SCORES, *parts)])
     order = rows.argsort(kind="stable")
-    rows, first = rows[order], np.ones(len(rows), bool)
-    first[1:] = rows[1:] != rows[:-1]
+    first = _firsts(rows := rows[order])
     table = np.zeros(np.count_nonzero(first), np.float32)
     how.at(table, first.cumsum() - 1, values[order])
     return Scores(rows[first], table, size)

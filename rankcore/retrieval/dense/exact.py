@@ -22,7 +22,7 @@ MIN_DEPTH = 128  # Every smaller k shares one program.
 
 
 def grouped_top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
-    """`lax.top_k`, ties and all, in two short sorts: accelerators sort whatever they are given.
+    """Do as `lax.top_k`, ties and all, in two short sorts: accelerators sort all they are given.
 
     The k best scores lie in the k groups of neighbours whose maxima are highest.
     """
@@ -41,7 +41,7 @@ def grouped_top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
 def _merge(
     top_k: Any, best: Any, queries_QxD: jax.Array, chunk_CxD: jax.Array, start: Any, size: Any
 ) -> Any:
-    """Each device's best so far, merged with its rows of a chunk."""
+    """Merge each device's best so far with its rows of a chunk."""
     scores_QxNxK, rows_QxNxK = best
     queries, shards, depth = scores_QxNxK.shape
     rows_C = start + jnp.arange(len(chunk_CxD))
@@ -74,7 +74,7 @@ class ExactIndex:
             self._chunks.append(devices.shard(chunk))
 
     def search(self, queries_QxD: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Scores and rows, each [Q, min(k, size)], best first."""
+        """Return scores and rows, each [Q, min(k, size)], best first."""
         k, program = min(k, self.size), _program(devices.on_cpu())
         depth = max(MIN_DEPTH, 1 << (k - 1).bit_length())
         scores = np.empty((len(queries_QxD), k), np.float32)

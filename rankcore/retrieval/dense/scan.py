@@ -21,13 +21,15 @@ FLOAT_ERROR = 1e-5  # Of a float32 product, as a share of its factors' lengths.
 
 
 class Query(NamedTuple):
+    """A vector, and how many of which rows it asks for."""
+
     vector: np.ndarray
     allowed: np.ndarray | None  # A flag for each row; None allows all.
     depth: int
 
 
 def contenders(scores_N: np.ndarray, query: Query, error: float = 0) -> np.ndarray:
-    """Ascending rows that hold the best allowed ones, if no score is off by more than `error`."""
+    """Return ascending rows that hold the best allowed ones, if no score errs by over `error`."""
     if query.allowed is not None:
         scores_N = np.where(query.allowed, scores_N, -np.inf)
     # At least `depth` rows reach the depth-th highest of some groups' maxima.
@@ -39,56 +41,61 @@ def contenders(scores_N: np.ndarray, query: Query, error: float = 0) -> np.ndarr
     return np.flatnonzero(scores_N >= max(floor - 2 * error, np.finfo(np.float32).min))
 
 
-class _Rounded(NamedTuple):
-    levels: np.ndarray  # Whole numbers from -127 to 127.
-    steps: np.ndarray  # For each vector, the size of a level.
-    errors: np.ndarray  # For each vector, the length of what was rounded off.
-    lengths: np.ndarray
-
-    @classmethod
-    def of(cls, vectors: np.ndarray) -> "_Rounded":
-        levels, steps = graphs.rounded(vectors.T)
-        errors = np.linalg.norm(vectors - (levels * steps).T, axis=1)
-        return cls(levels.T, steps, errors, np.linalg.norm(vectors, axis=1))
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("nd,nd->n", vectors, vectors))
 
 
 class RoundedScan:
+    """Shortlists items by their vectors in 8 bits."""
+
     def __init__(self, vectors_NxD: np.ndarray) -> None:
-        self._size, width = vectors_NxD.shape
+        size, width = vectors_NxD.shape
         # Moving every item alike changes no ranking, and leaves less to round.
-        centre_D = vectors_NxD[:: max(1, self._size // BLOCK_ROWS)].mean(0)
-        levels_DxN, steps_N = np.empty((width, self._size), np.int8), np.empty(self._size, "f")
-        self._error = self._length = 0.0
-        for start in range(0, self._size, BLOCK_ROWS):
+        centre_D = vectors_NxD[:: max(1, size // BLOCK_ROWS)].mean(0)
+        levels_DxN, steps_N = np.empty((width, size), np.int8), np.empty(size, np.float32)
+        # The lengths of what was rounded off each vector, and of what is left.
+        self._bounds_Nx2 = np.empty((size, 2), np.float32)
+        for start in range(0, size, BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
-            rounded = _Rounded.of(vectors_NxD[block] - centre_D)
-            levels_DxN[:, block], steps_N[block] = rounded.levels.T, rounded.steps
-            self._error = max(self._error, rounded.errors.max())
-            self._length = max(self._length, (rounded.lengths + rounded.errors).max())
-        self._error += FLOAT_ERROR * (self._length + np.linalg.norm(centre_D))
+            centred = vectors_NxD[block] - centre_D
+            levels_DxN[:, block], steps_N[block] = graphs.rounded(centred.T)
+            kept = (levels_DxN[:, block] * steps_N[block]).T
+            self._bounds_Nx2[block] = np.stack([_lengths(centred - kept), _lengths(kept)], 1)
+        self._bounds_Nx2[:, 0] += FLOAT_ERROR * (self._bounds_Nx2.sum(1) + np.linalg.norm(centre_D))
+        self._largest_2 = self._bounds_Nx2.max(0)
 
         graph = graphs.Graph(int8=True)
         queries = graph.input("levels", np.uint8, ["queries", width])
         inputs = queries, levels_DxN, 1.0, steps_N, graphs.MIDDLE
         scores = graph("MatMulIntegerToFloat", *inputs, domain=graphs.CONTRIB)
         threads = min(devices.cores(), onnx.MAX_THREADS_OF_A_CALL)
-        self._session = onnx.session(graph, {"scores": (scores, ["queries", self._size])}, threads)
+        self._session = onnx.session(graph, {"scores": (scores, ["queries", size])}, threads)
+
+    def _shortlist(self, scores_N: np.ndarray, query: Query, factors_2: np.ndarray) -> np.ndarray:
+        """Narrow the rows down by the largest error of any item, and then by each one's own."""
+        rows = contenders(scores_N, query, self._largest_2 @ factors_2)
+        if len(rows) <= query.depth:
+            return rows
+        scores, errors = scores_N[rows], self._bounds_Nx2.take(rows, 0) @ factors_2
+        return rows[scores + errors >= np.partition(scores - errors, -query.depth)[-query.depth]]
 
     def shortlists(self, queries: Sequence[Query]) -> Iterator[np.ndarray]:
-        together = max(16, BLOCK_SCORES // self._size)
+        together = max(16, BLOCK_SCORES // len(self._bounds_Nx2))
         for start in range(0, len(queries), together):
             block = queries[start : start + together]
-            rounded = _Rounded.of(np.stack([query.vector for query in block]))
-            unsigned = rounded.levels.view(np.uint8) ^ graphs.MIDDLE
+            vectors_QxD = np.array([query.vector for query in block])
+            scaled = graphs.LEVELS * (vectors_QxD.T / np.abs(vectors_QxD).max(1, initial=1e-20)).T
+            levels = np.rint(scaled)
+            unsigned = (levels + graphs.MIDDLE).astype(np.uint8)
             (scores_QxN,) = self._session.run(None, {"levels": unsigned})
-            # By Cauchy and Schwarz; in units of each query's step, as the scores are.
-            errors_Q = (
-                rounded.lengths * self._error + rounded.errors * self._length
-            ) / rounded.steps
-            yield from map(contenders, scores_QxN, block, errors_Q)
+            # By Cauchy and Schwarz, a score is off by at most these times an item's bounds.
+            factors_Qx2 = np.array([_lengths(scaled), _lengths(scaled - levels)]).T
+            yield from map(self._shortlist, scores_QxN, block, factors_Qx2)
 
 
 class PlainScan(NamedTuple):
+    """Shortlists items by their vectors as they are."""
+
     vectors_NxD: np.ndarray
 
     def shortlists(self, queries: Sequence[Query]) -> Iterator[np.ndarray]:
@@ -97,4 +104,5 @@ class PlainScan(NamedTuple):
 
 
 def of(vectors_NxD: np.ndarray) -> RoundedScan | PlainScan:
+    """Return the faster way to search these vectors."""
     return (RoundedScan if vectors_NxD.size >= ROUND_FROM else PlainScan)(vectors_NxD)

@@ -39,7 +39,7 @@ class _Stored:
 
 
 def _probes(data: TrainingData) -> np.ndarray:
-    """The vectors of some of the distinct requests that users made."""
+    """Return the vectors of some of the distinct requests that users made."""
     events, items = data.events, data.items
     rows = data.known[events.task[data.known] >= 0]
     pairs = np.unique(np.stack([events.task[rows], events.request[rows]], axis=1), axis=0)
@@ -80,7 +80,7 @@ class Dense:
 
     @property
     def index(self) -> ExactIndex:
-        """Of the vectors from before any update."""
+        """The index of the vectors from before any update."""
         return self._stored.on_devices
 
     @functools.cached_property
@@ -95,7 +95,7 @@ class Dense:
         return flags
 
     def _query(self, request: Request, depth: int) -> Query:
-        """For the stored vectors that are still true."""
+        """Return the request as a query of those stored vectors that no update has replaced."""
         allowed, spare = request.allowed, len(request.barred)
         if len(self._changed) or spare > MAX_SPARE:
             allowed = self._unchanged & (self._unchanged if allowed is None else allowed)
@@ -159,13 +159,13 @@ class Dense:
         return self.patched(change.rows, change.vectors)
 
     def serving(self) -> Self:
-        """Approximate, if it has an index and the search would otherwise fall to a CPU."""
+        """Turn the approximate index on, if there is one and a CPU would otherwise search."""
         if self.approximate or not (self.clusters.lists and devices.on_cpu() and clusters.usable()):
             return self
         return dataclasses.replace(self, approximate=True)
 
     def settled(self) -> Self:
-        """Ready to be stored: in one piece, and indexed if it is to be."""
+        """Return the signal as it is stored: in one piece, and indexed if it is to be."""
         vectors, index = patches.whole(self.vectors), self.clusters
 
         def best(probes: np.ndarray) -> np.ndarray:
