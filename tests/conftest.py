@@ -4,6 +4,7 @@ import os
 import pathlib
 import shutil
 import tempfile
+from unittest import mock
 
 # Before any library reads them. Subprocesses inherit them.
 os.environ.update(
@@ -36,6 +37,20 @@ pytest.register_assert_rewrite("tests.browser")
 
 from tests import helpers, tiny  # noqa: E402
 from tests.browser import browser, screen, tab  # noqa: E402, F401
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut could tell the difference."""
+    with mock.patch.object(os, "fsync", lambda _: None):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_plots(request, monkeypatch):
+    """A report's plot is slow. The shared runs and the tests of reports still draw theirs."""
+    if request.path.name not in ("test_report.py", "test_verdict.py", "test_study.py"):
+        monkeypatch.setattr("rankcore.evaluation.report.plots.curves", lambda _: None)
 
 
 @pytest.fixture(scope="session")
