@@ -11,7 +11,7 @@ from rankcore.config import DataConfig
 from rankcore.config.data import AUTO
 from rankcore.data import cells, kinds, names, sheets, tables
 from rankcore.data.sources import Source
-from rankcore.errors import NeedsSettings
+from rankcore.errors import NeedsSettings, UserError
 from rankcore.runtime import progress
 
 LINKS = ("user_id", "session_id", "query")  # What ties a log's line to others. A log needs one.
@@ -153,6 +153,8 @@ def recognise(
 
     `items_id` is what the table of items calls its id, which its events may well do too.
     """
+    if not sheet.header:
+        raise UserError(f"{sheet.name} is empty. Export it again.")
     given = {ours: theirs for ours, theirs in stated.items() if theirs and theirs != AUTO}
     choice = _Choice(tables.sample(sheet), data, is_log, given)
     doubts: dict[str, tuple[str, str]] = {}  # A sentence, and the likeliest column.
@@ -178,7 +180,7 @@ def recognise(
         can_omit = " Use `none` for a column that it lacks." * bool(doubts.keys() - {*required})
         raise NeedsSettings(
             f"{sheet.name}: {' '.join(sentence for sentence, _ in doubts.values())} Its columns "
-            f"are {', '.join(map(repr, sheet.header)) or 'none'}.{can_omit}",
+            f"are {', '.join(map(repr, sheet.header))}.{can_omit}",
             {f"data.columns.{key.get(ours, ours)}": guess for ours, (_, guess) in doubts.items()},
         )
     return choice.taken

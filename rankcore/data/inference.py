@@ -28,7 +28,16 @@ def _all(column: pa.Array, pattern: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(column, pattern)).as_py())
 
 
-def _plain_numbers(column: pa.Array) -> pa.Array:
+def _unspaced(column: pa.Array) -> pa.Array:
+    """Join the thousands of 1 249,50. If every value is just such groups, they may be phones."""
+    groups = r"[1-9]\d?\d?(\pZ\d{3})+"
+    if _all(column, f"^{groups}$"):
+        return column
+    spaced = pc.match_substring_regex(column, rf"^-?{groups}([.,]\d+)?$")
+    return pc.if_else(spaced, pc.replace_substring_regex(column, r"\pZ", ""), column)
+
+
+def _plain_numbers(column: pa.Array, cleans: bool) -> pa.Array:
     """Make plain numbers of $1,249.50 or 19,99 €, if one notation alone fits all values."""
     if (wide := pc.match_substring_regex(column, FULL_WIDTH)).true_count:
         column = pc.if_else(wide, pc.utf8_normalize(column, "NFKC"), column)
@@ -36,6 +45,7 @@ def _plain_numbers(column: pa.Array) -> pa.Array:
     bare = column
     if pc.count_distinct(symbols).as_py() == 1:
         bare = pc.replace_substring_regex(column, rf"^{CURRENCY}\pZ?|\pZ?{CURRENCY}$", "")
+    bare = _unspaced(bare) if cleans else bare
     if _all(bare, NUMBER):
         return bare
     fitting = [
@@ -49,14 +59,16 @@ def _plain_numbers(column: pa.Array) -> pa.Array:
     return pc.replace_substring(ungrouped, ",", ".")
 
 
-def typed(column: pa.Array, blanks: tuple[str, ...] = cells.BLANKS) -> pa.Array:
+def typed(column: pa.Array, cleans: bool = True) -> pa.Array:
     """Return an attribute as float64 or bool, if all its values are such."""
     if column.type != TEXT:
         return column
+    blanks = cells.BLANKS if cleans else cells.NULL_MARKERS
     given = pc.if_else(pc.is_in(column, pa.array(blanks, TEXT)), None, column)
     if _all(given, "(?i)^(true|false)$"):
         return given.cast(pa.bool_())
-    if _all(given, r"^[^\pL]*([eE][-+]\d+)?$") and _all(numbers := _plain_numbers(given), NUMBER):
+    has_no_words = _all(given, r"^[^\pL]*([eE][-+]\d+)?$")
+    if has_no_words and _all(numbers := _plain_numbers(given, cleans), NUMBER):
         return numbers.cast(pa.float64())
     return column
 
@@ -121,7 +133,7 @@ def inferred(name: str, column: pa.Array) -> pa.Array:
 def attributes(columns: Mapping[str, pa.Array], where: Where, cleans: bool) -> pa.Table:
     """Type the items' attributes. `where` names the source's line for an item's row."""
     if not cleans:
-        return pa.table({name: typed(each, cells.NULL_MARKERS) for name, each in columns.items()})
+        return pa.table({name: typed(each, cleans) for name, each in columns.items()})
     found = {name: inferred(name, column) for name, column in columns.items()}
     return pa.table(
         {

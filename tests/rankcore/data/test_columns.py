@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rankcore.data import names
-from rankcore.errors import NeedsSettings
+from rankcore.errors import NeedsSettings, UserError
 from rankcore.retrieval import filters, updates
 from rankcore.run import migrations
 from tests.rankcore.data.reading import histories, read, settings, written
@@ -179,3 +179,10 @@ def test_a_released_version_keeps_its_names():
     """A new name goes into `names.SINCE` with a new version, or stored workdirs would change."""
     known = [[list(names.of(column, version)) for column in names.NAMES] for version in (1, 2)]
     assert hashlib.sha256(repr(known).encode()).hexdigest()[:12] == "162dcd074dfe"
+
+
+@pytest.mark.parametrize("name", ["orders.csv", "orders.jsonl"])
+def test_a_failed_export_is_called_empty(name, tmp_path):
+    (tmp_path / name).write_text("\n")
+    with pytest.raises(UserError, match=f"{name} is empty"):
+        read(tmp_path / name)

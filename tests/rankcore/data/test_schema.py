@@ -102,6 +102,17 @@ def test_an_attribute_is_a_number_only_where_that_is_certain(written, expected):
     assert inference.typed(tables.strings(written)).to_pylist() == expected
 
 
+@pytest.mark.parametrize("space", [" ", "\xa0", "\u202f"])
+def test_spaces_may_separate_thousands(space):
+    def read(*texts):
+        column = tables.strings([text.replace(" ", space) for text in texts])
+        return inference.inferred("price", column).to_pylist()
+
+    assert read("1 249,50 €", "4,5 €") == [1249.5, 4.5]
+    assert read("1 249 000", "89") == [1_249_000, 89]
+    assert all(isinstance(each, str) for each in read("555 123 456", "612 345 678"))
+
+
 def attribute(name, values):
     items = [{"item_id": n, "text": "pan", name: value} for n, value in enumerate(values)]
     found = schema.read_items(sources.Memory({"items": items}), DataConfig(), sources.Dropped())
