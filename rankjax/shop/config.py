@@ -40,7 +40,8 @@ class TextSettings:
 class HeadSettings:
     """The networks of the task embedding."""
 
-    width: int = setting(1024, low=0)  # Of the hidden layer; 0 keeps the heads linear.
+    # Of the hidden layer; 0 keeps the heads linear. Default: 1024 if the log has labelled pairs.
+    width: int | None = setting(None, low=0)
     batch_size: int = setting(512, low=1)
     items: int = setting(2048, low=2)  # That a batch's requests are scored against.
     learning_rate: float = setting(1e-2, low=0)

@@ -23,7 +23,7 @@ from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
 from rankcore.serving import stored, users
 from rankcore.serving.stored import Generation
-from rankjax.shop import evaluation, predictor
+from rankjax.shop import evaluation, predictor, request_vectors
 from rankjax.shop.adapters import text
 from rankjax.shop.config import ShopConfig
 from rankjax.shop.queries import ShopQueries
@@ -33,6 +33,8 @@ from rankjax.shop.ranking.policy import Policy
 from rankjax.shop.ranking.retriever import ShopRetriever
 from rankjax.shop.signals import table
 from rankjax.shop.stage import Stage
+
+HEADS_WIDTH = 1024
 
 
 def fingerprint(config: ShopConfig) -> dict[str, str]:
@@ -54,8 +56,11 @@ def _check(config: ShopConfig, dataset: Dataset) -> None:
 
 
 def _first_stage(config: ShopConfig, workdir: Workdir, queries: LogQueries) -> Stage:
+    dataset, width = queries.dataset, config.heads.width
+    if width is None:  # What orders alone teach, the joint model and the counts learn better.
+        width = HEADS_WIDTH if (dataset.events.task >= 0).any() else 0
     repeats = config.next_item.repeats or queries.repeats
-    config, dataset = configs.override(config, {"next_item.repeats": repeats}), queries.dataset
+    config = configs.override(config, {"next_item.repeats": repeats, "heads.width": width})
     validation = queries.every_task(VALID, config.evaluation.max_validation_requests, varied=True)
     model = text.TextModel.of(config, workdir, log_splits.pairs(dataset, config.seed))
     return Stage(config, workdir, dataset, model, validation)
@@ -83,10 +88,12 @@ def _train(config: ShopConfig, workdir: Workdir, dataset: Dataset) -> None:
     stage = _first_stage(config, workdir, ShopQueries.of(config, dataset, repeats))
     stages, start = _stages(config, dataset), time.monotonic()
     progress.stage(1, stages, "learning from the log's earlier events what sells, and with what")
+    stage.text.encode_requests()
     catalogue = table.fit(stage)
     took = progress.duration(time.monotonic() - start)
     progress.stage(2, stages, "weighing the signals by how well they foretell later events")
-    retriever = ShopRetriever(stage.text.encoder, catalogue, predictor.settings(config))
+    encoder = request_vectors.remembering(stage.text.encoder, workdir)
+    retriever = ShopRetriever(encoder, catalogue, predictor.settings(config))
     curves, description = _blends(stage, retriever)
     refit = None
     if refits(config.refit, dataset.split_by, config.train.max_steps):

@@ -9,6 +9,7 @@ from rankcore.serving import stored
 from rankcore.serving.lines import Capabilities
 from rankcore.serving.predictor import CataloguePredictor
 from rankcore.serving.users import LoggedUsers
+from rankjax.shop import request_vectors
 from rankjax.shop.adapters import text
 from rankjax.shop.config import ShopConfig
 from rankjax.shop.live import counts
@@ -25,6 +26,7 @@ def load_retriever(config: ShopConfig, workdir: Workdir, evaluated: bool = False
     """Open the model that is served, or the one that was `evaluated`."""
     catalogue = stored.load(workdir, table.KINDS, evaluated).catalogue
     encoder, curves = text.load_encoder(config, workdir), Policy.load(workdir).curves
+    encoder = request_vectors.remembering(encoder, workdir) if evaluated else encoder
     return ShopRetriever(encoder, catalogue, settings(config), curves)
 
 

@@ -59,7 +59,11 @@ class Frozen:
         # Prompts, another limit or another tower would all show on the longest text.
         longest = self._tokens[int(self._tokens.lengths[: len(items)].argmax())]
         if np.array_equal(encoder.requests([longest], [0]), encoder.items(Ragged.of([longest]))):
-            self._requests[: len(items)], self._encoded[: len(items)] = items, True
+            self.learn(np.arange(len(items)), items)
+
+    def learn(self, entities: np.ndarray, vectors: np.ndarray) -> None:
+        """Take these as the entities' vectors as requests, which then need no encoding."""
+        self._requests[entities], self._encoded[entities] = vectors, True
 
     def requests(self, entities: np.ndarray) -> np.ndarray:
         """Return the entities' vectors as requests, encoding those that are new."""

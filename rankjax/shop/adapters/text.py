@@ -12,13 +12,15 @@ from rankcore.data import tables
 from rankcore.data.dataset import Dataset
 from rankcore.data.schema import TRAIN, Events
 from rankcore.data.sources import Source
-from rankcore.io import files
+from rankcore.io import files, records
 from rankcore.retrieval.base import TrainingData
 from rankcore.retrieval.retriever import Retriever, TextEncoder
 from rankcore.run.weights import UNTUNED
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices
+from rankjax.shop import request_vectors
 from rankjax.shop.config import ShopConfig
+from rankjax.shop.request_vectors import RequestVectors
 from uia_jax import jobs
 from uia_jax.config import UiaConfig, recommended
 from uia_jax.family import Uia
@@ -26,7 +28,9 @@ from uia_jax.model.encoder import Encoder
 from uia_jax.rank import retrieval
 from uia_jax.serve import serving
 from uia_jax.torch import interchange
+from uia_jax.train import vectors
 from uia_jax.train.context import TrainingContext
+from uia_jax.train.frozen import Stored
 
 WEIGHTS = {"towers": UNTUNED}
 # These keys of `train` are each model's own. The others, such as its budget, are the shop's.
@@ -44,6 +48,7 @@ OPTIMISER = (
 def uia_config(config: ShopConfig) -> UiaConfig:
     """Return UIA's recipe, with the shop's value for each key that the two share."""
     recipe, own = recommended(), {f"train.{key}" for key in OPTIMISER}
+    own |= {"heads.width"} if config.heads.width is None else set()
     shared = configs.flatten(recipe).keys() - own
     return configs.override(
         recipe, {k: v for k, v in configs.flatten(config).items() if k in shared}
@@ -81,6 +86,23 @@ class TextModel:
     def encoder(self) -> Encoder:
         params = devices.replicate(self.context.weights.load(self.config.model, UNTUNED))
         return self.context.encoders.plain(self.config.model, params)
+
+    def encode_requests(self) -> None:
+        """Encode and store the pairs' requests, but for those that this run or the last has."""
+        context, model = self.context, self.config.model
+        workdir, frozen = context.workdir, context.vectors.frozen(model, UNTUNED)
+        own = RequestVectors.stored(workdir)
+        items = records.load(workdir / vectors.STAGE, Stored)
+        identity = files.digest([items.encoder, model.max_tokens])
+        entities = np.unique(context.dataset.events.request)
+        names = request_vectors.digests(context.dataset.texts.take(entities).to_pylist())
+        known = own or RequestVectors.stored(context.vectors.previous)
+        if known and known.encoder == identity:
+            rows = tables.positions(names, known.names)
+            frozen.learn(entities[rows >= 0], known.vectors[rows[rows >= 0]])
+        if not own or own.encoder != identity:
+            found = RequestVectors(identity, names, frozen.requests(entities))
+            records.save(workdir / request_vectors.STAGE, found)
 
     def training_data(self, dataset: Dataset) -> TrainingData:
         """Return the `train` events of the log or of its pairs, with the texts' vectors."""

@@ -25,7 +25,7 @@ from rankcore.retrieval.retriever import Retriever
 from rankcore.run import indexes
 from rankcore.serving.events.received import Received
 from rankcore.serving.predictor import CataloguePredictor
-from rankjax.shop import pipeline
+from rankjax.shop import pipeline, request_vectors
 from rankjax.shop.config import ShopConfig
 from rankjax.shop.live import log
 from rankjax.shop.signals import table
@@ -43,7 +43,8 @@ class Contender(NamedTuple):
     def of(cls, predictor: CataloguePredictor) -> Self:
         workdir = predictor.workdir
         evaluated = indexes.load(workdir, 0, table.KINDS)
-        retriever = dataclasses.replace(predictor.retriever, catalogue=evaluated)
+        encoder = request_vectors.remembering(predictor.retriever.encoder, workdir)
+        retriever = dataclasses.replace(predictor.retriever, encoder=encoder, catalogue=evaluated)
         return cls(retriever, pipeline.stored_queries(workdir.config(ShopConfig), workdir))
 
 
@@ -74,31 +75,42 @@ class Verdict(NamedTuple):
         return "\n".join([title, *lines]) if lines else "No event is new to both models."
 
 
-def _identities(dataset: Dataset, within: Dataset) -> np.ndarray:
-    """Name each event by its user, item and time, as they are numbered `within` a data set."""
+def _event_numbers(own: Dataset, other: Dataset) -> list[np.ndarray]:
+    """Number the events of two logs, so that those of one user, item and time share a number.
 
-    def renumbered(numbers: np.ndarray, own: pa.Array, theirs: pa.Array) -> np.ndarray:
-        return np.append(tables.positions(own, theirs) + 2, 0)[numbers]
+    The request stands in for a time that is missing.
+    """
 
-    events = dataset.events
-    user = renumbered(events.user, events.users, within.events.users)
-    item = renumbered(events.item, dataset.items.ids, within.items.ids)
-    request = renumbered(events.request, dataset.texts, within.texts)
-    when = np.where(np.isnan(events.time), request, events.time)
-    return user * float(within.item_count + 2) + item + 1j * when
+    def both(ours: np.ndarray, theirs: np.ndarray, names: pa.Array, others: pa.Array) -> np.ndarray:
+        """Join two columns as rows of our `names`, with -1 for none and -2 for one that we lack."""
+        rows = tables.positions(others, names)
+        return np.concatenate([ours, np.append(np.where(rows < 0, -2, rows), -1)[theirs]])
+
+    def ranks(values: np.ndarray) -> np.ndarray:
+        return np.unique(values, return_inverse=True)[1]
+
+    ours, theirs = own.events, other.events
+    user = both(ours.user, theirs.user, ours.users, theirs.users)
+    item = both(ours.item, theirs.item, own.items.ids, other.items.ids)
+    request = both(ours.request, theirs.request, own.texts, other.texts)
+    time = np.concatenate([ours.time, theirs.time])
+    choice = ranks(tables.pair_codes(user, ranks(item)))
+    numbers = tables.pair_codes(choice, ranks(np.where(np.isnan(time), request, time)))
+    return np.split(numbers, [len(ours.item)])
 
 
 def _unseen(own: Dataset, other: Dataset) -> Dataset:
     """Leave in `test` only the events that the other model was not trained on either."""
-    learnt = _identities(other, own)[other.events.split != TEST]
-    held_out = (own.events.split == TEST) & ~np.isin(_identities(own, own), learnt)
+    ours, theirs = _event_numbers(own, other)
+    held_out = (own.events.split == TEST) & ~np.isin(ours, theirs[other.events.split != TEST])
     split = np.where(held_out, TEST, TRAIN).astype(np.int8)
     return dataclasses.replace(own, events=dataclasses.replace(own.events, split=split))
 
 
 def _same_tests(first: Dataset, second: Dataset) -> bool:
-    ours, theirs = (_identities(each, first)[each.events.split == TEST] for each in (first, second))
-    return np.array_equal(np.unique(ours), np.unique(theirs))
+    ours, theirs = _event_numbers(first, second)
+    tested = ours[first.events.split == TEST], theirs[second.events.split == TEST]
+    return not len(np.setxor1d(*tested))
 
 
 def _scores(retriever: Retriever, asked: EvalSet, ids: pa.Array) -> np.ndarray:

@@ -9,6 +9,8 @@ import pytest
 import rankjax
 from rankcore.data.dataset import Dataset
 from rankcore.io import files, records
+from rankcore.run.workdir import Workdir
+from rankcore.serving.predictor import CataloguePredictor
 from tests import helpers
 from tests.conftest import SCRATCH
 from tests.rankjax.server.test_routes import metric, until
@@ -22,6 +24,7 @@ from tests.rankjax.shop.live.conftest import (
     sku,
     train,
 )
+from uia_jax.model.encoder import Encoder
 
 ANN, BOB = customer(7), customer(8)
 RULES = {"filter": {"in_stock": {"ne": False}}, "blocked": [sku(3)], "pinned": {"tea": ["hat"]}}
@@ -172,3 +175,26 @@ def test_a_record_is_whole_wherever_its_replacement_stops(trained, tmp_path, mon
         )
         records.sweep(folder)
         assert records.sound(folder) and len(list(folder.iterdir())) == count
+
+
+@pytest.mark.slow
+def test_retraining_encodes_only_new_texts(bert_folder, tmp_path, monkeypatch):
+    def searched(lines, query):
+        return [line | {"query": query(line) * (at % 3 == 0)} for at, line in enumerate(lines)]
+
+    train(tmp_path, searched(orders(), lambda line: f"a {line['Product name']}"), bert_folder)
+    with served(tmp_path / "run") as shop:
+        shop.call("POST", "items", {"upsert": [{"item_id": sku(1), "text": "wool hat"}]})
+        shop.send(*searched(orders(ORDERS, 30), lambda _: "green"))
+    encoded, encode, tokenizer = [], Encoder._encode, Workdir(tmp_path / "run").backbone.tokenizer
+
+    def noted(self, tower, texts):
+        encoded.extend(tuple(text.tokens[1:-1]) for text in texts)
+        return encode(self, tower, texts)
+
+    monkeypatch.setattr(Encoder, "_encode", noted)
+    monkeypatch.setattr(CataloguePredictor, "warm", lambda _: None)  # It asks made-up requests.
+    helpers.ok("--mode=retrain", f"--workdir={tmp_path}/run", "--force")
+    new = {tuple(tokens) for tokens in tokenizer(["wool hat", "green"], 16)}
+    # One known text shows whether items and requests are encoded alike.
+    assert new <= {*encoded} and len({*encoded} - new) <= 1
