@@ -1,7 +1,7 @@
 """A shop that hears of events: what it gains, how many it takes, and what stalls its searches.
 
     python -m benchmarks.live --workdir=DIR --later=orders.csv.gz --since=2011-11-09
-        [--only=replay,intake,stalls] [--store=URL] [--events=1000000] [--every=1]
+        [--only=replay,intake,stalls] [--store=URL] [--events=1000000] [--every=1] [--calls=PATTERN]
 
 The workdir was trained on Online Retail's lines before `--since`, and `--later` has those after.
 Each part serves a copy on loopback, and the clients share the machine with the server. With
@@ -11,9 +11,10 @@ Each part serves a copy on loopback, and the clients share the machine with the 
 import argparse
 import asyncio
 import collections
-import contextlib
 import itertools
+import json
 import random
+import re
 import shutil
 import tempfile
 import time
@@ -30,6 +31,7 @@ from rankcore.evaluation.comparison import Comparison
 
 Line = dict[str, str]
 RATE, SECONDS = 1000, 10  # Events a second, and the length of each measurement beside them.
+READS, PAUSE = ("rank", "embeddings"), 0.005  # Seconds between two searches beside a heavy call.
 
 
 def _lines(path: str) -> list[Line]:
@@ -152,37 +154,65 @@ async def intake(server: Server, _: list[Line], later: list[Line], options: Any)
         print(f"The server's MB after each tenth: {', '.join(sizes)}")
 
 
-async def stalls(server: Server, _: list[Line], later: list[Line], __: Any) -> None:
-    """Time searches beside calls that are close to the limits, each repeated for a while."""
-    reads = _reads(later)
-    users, searches = reads["recommend"], {"search": reads["search"]}
-    items, long = [line["StockCode"] for line in later[:10_000]], "red heart lantern " * 50
-    calls = {
-        "nothing": None,
-        "1,200 explained recommendations": ("rank", [u | {"explain": True} for u in users] * 6),
-        "every item, explained": ("rank", [users[0] | {"k": 10_000, "explain": True}] * 4),
-        "histories of 10,000": ("rank", [{"task": "recommend", "history": items}] * 20),
-        "long queries": ("rank", [{"task": "search", "request": 22 * long}] * 90),
+def _heavy_calls(later: list[Line]) -> dict[str, tuple[Any, ...]]:
+    """Return for each route the calls that are as heavy as its limits allow."""
+    users, lines = _reads(later)["recommend"], later[:10_000]
+    items, long = [line["StockCode"] for line in lines], "red heart lantern " * 50
+    words = " ".join(dict.fromkeys(" ".join(line["Description"] for line in lines).split()))
+    search, explained = {"task": "search", "request": "red"}, {"explain": True}
+    basket = {"task": "complement", "request": [*dict.fromkeys(items)][:1000]}
+    ranked = {
+        "1,200 explained recommendations": [user | explained for user in users] * 6,
+        "every item, explained": [users[0] | explained | {"k": 10_000}] * 4,
+        "5,000 short searches": [search] * 5000,
+        "long queries": [search | {"request": words[:20_000]}] * 90,
+        "long queries, misspelt": [search | {"request": words[:-20_000:-1]}] * 90,
+        "histories of 10,000": [{"task": "recommend", "history": items}] * 20,
+        "baskets of 1,000": [basket | explained] * 150,
+        "5,000 candidates": users[0] | explained | {"candidates": items[:5000]},
+        "filters of 10,000 values": [search | {"filter": {"price": [*range(10_000)]}}] * 30,
+        "a body of a million values": search | {"id": [0] * 690_000},
+    }
+    new = [{"item_id": f"new {n}", "text": f"{n} {long[:150]}"} for n in range(10_000)]
+    pinned = {f"query {n}": items[n : n + 100] for n in range(2000)}
+    return {name: ("rank", body) for name, body in ranked.items()} | {
         "2,048 texts to embed": ("embeddings", {"input": [f"{n} {long}" for n in range(2048)]}),
-        "10,000 events": ("events", {"events": [x | {"Description": ""} for x in later[:10_000]]}),
+        "10,000 events": ("events", {"events": [x | {"Description": ""} for x in lines]}),
+        "rules of 200,000 ids": ("rules", {"pinned": pinned}, "PUT"),
+        "an erasure": (f"users/{users[-1]['user_id']}", None, "DELETE"),
+        "10,000 new items": ("items", {"upsert": new}),
     }
 
-    async def repeat(route: str, body: Any) -> None:
-        async with connection(server.port) as post:
-            while True:
-                await post(route, body)
+
+async def stalls(server: Server, _: list[Line], later: list[Line], options: Any) -> None:
+    """Time searches beside each heavy call, which is repeated for a while and then finished."""
+    searches, worst = {"search": _reads(later)["search"]}, 0.0
+
+    async def beside(route: str, value: Any, method: str = "POST") -> np.ndarray:
+        body, end, times = json.dumps(value).encode(), time.monotonic() + SECONDS / 3, []
+        async with connection(server.port) as heavy:
+            while time.monotonic() < end:
+                call = asyncio.ensure_future(heavy(route, body, method))
+                for line in itertools.cycle(searches["search"]):
+                    times += [*(await _timed(post, {"search": [line]}, 0))["search"]]
+                    # Only a call that reads stops when its caller hangs up.
+                    if call.done() or (route in READS and time.monotonic() > end):
+                        break
+                    await asyncio.sleep(PAUSE)
+                call.result() if call.done() else call.cancel()
+        return np.array(times)
 
     async with connection(server.port) as post:
         await _timed(post, searches, 1)
-        for name, call in calls.items():
-            task = asyncio.create_task(repeat(*call) if call else asyncio.sleep(0))
-            times = (await _timed(post, searches, SECONDS / 2))["search"]
-            median, tail, worst = np.percentile(times, [50, 99, 100])
-            print(f"Beside {name}: median {median:.1f} ms, 99% {tail:.0f}, worst {worst:.0f}")
-            task.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await task
-            await asyncio.sleep(1)
+        usual = np.median((await _timed(post, searches, 2))["search"])
+        print(f"A search's usual time: {usual:.1f} ms")
+        for name, call in _heavy_calls(later).items():
+            if re.search(options.calls, name):
+                median, slowest = np.percentile(await beside(*call), [50, 100])
+                print(f"Beside {name}: median {median:.0f} ms, slowest {slowest:.0f}", flush=True)
+                worst = max(worst, slowest)
+                await asyncio.sleep(0.5)
+    print(f"The slowest search took {worst / usual:.1f} times the usual time.")
 
 
 def main() -> None:
@@ -194,6 +224,7 @@ def main() -> None:
     parser.add_argument("--store")
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--every", type=int, default=1, help="Asks for one in so many customers.")
+    parser.add_argument("--calls", default="", help="A pattern for the names of the heavy calls.")
     options = parser.parse_args()
     lines, flags = _lines(options.later), [f"--store={options.store}"] * bool(options.store)
     first = next(at for at, line in enumerate(lines) if line["InvoiceDate"] >= options.since)

@@ -71,14 +71,15 @@ async def connection(port: int) -> AsyncIterator[Post]:
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
 
     async def post(route: str, value: Any, method: str = "POST") -> Any:
-        body = json.dumps(value).encode()
+        """Send a value. For JSON that is written already, the answer is left unread too."""
+        body = value if isinstance(value, bytes) else json.dumps(value).encode()
         head = f"{method} /v1/{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
         writer.write(f"{head}\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode() + body)
-        reply = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 120)
+        reply = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 600)
         answer = await reader.readexactly(int(re.findall(rb"content-length: (\d+)", reply)[0]))
         if not reply.startswith(b"HTTP/1.1 200"):
             raise SystemExit(f"{str(value)[:200]} was answered with {answer!r}")
-        return json.loads(answer)
+        return answer if body is value else json.loads(answer)
 
     with contextlib.closing(writer):
         yield post
