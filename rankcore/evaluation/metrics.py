@@ -22,7 +22,7 @@ def order_by_score(scores: np.ndarray) -> np.ndarray:
 def ranks_of(relevant: np.ndarray, ranking: np.ndarray) -> np.ndarray:
     """Return the ranks of the `relevant` items in `ranking`, a list of items from the best on."""
     ranks = np.full(len(relevant), np.inf)
-    item, position = np.nonzero(relevant[:, None] == ranking)
+    item, position = divmod((relevant[:, None] == ranking).ravel().nonzero()[0], len(ranking) or 1)
     ranks[item] = position + 1
     return ranks
 

@@ -48,8 +48,9 @@ class _Rows(Mapping[str, int]):
         return int(np.count_nonzero(self.present))
 
 
-def _equal(text: pa.Scalar, texts: pa.Array) -> np.ndarray:
-    return np.asarray(pc.equal(texts, text))
+def _among(wanted: pa.Array, texts: pa.Array) -> np.ndarray:
+    # Comparing with one text is several times as fast as hashing every text.
+    return np.asarray(pc.equal(texts, wanted[0]) if len(wanted) == 1 else pc.is_in(texts, wanted))
 
 
 def _numbered(ids: pa.Array) -> dict[str, int]:
@@ -103,11 +104,9 @@ class Catalogue:
 
     def same_text(self, rows: Sequence[int]) -> np.ndarray:
         """Return the rows of all items that have the very text of one of these."""
-        texts, found = self.items.texts, np.zeros(len(self.origin), bool)
-        for row in rows:
-            equal = functools.partial(_equal, texts[row])
-            found |= patches.overlaid(equal(patches.base(texts)), texts, equal)
-        return np.flatnonzero(found)
+        texts = self.items.texts
+        equal = functools.partial(_among, texts.take(np.array(rows, np.int64)))
+        return np.flatnonzero(patches.overlaid(equal(patches.base(texts)), texts, equal))
 
     def rows_of_trained(self, trained_rows: np.ndarray) -> np.ndarray:
         """Return where the items that training knew are now. Format 1 dropped removed ones."""

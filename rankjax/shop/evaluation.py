@@ -16,21 +16,24 @@ from rankcore.run.workdir import Workdir
 from rankjax.shop.signals.trends import RecentPopularity
 
 DEPTH, HEAD_SHARE = 50, 0.2
+FILLER: dict[str, float] = {RecentPopularity.name: 1e-9}
 
 
 def _rankings(retriever: Retriever, asked: EvalSet) -> dict[str, list[Ranking]]:
     """Rank by the blend, and by each signal alone. What is popular now fills a short list."""
     signals = retriever.catalogue.signals
-    alone = {name: Weights({RecentPopularity.name: 1e-9} | {name: 1}) for name in signals}
+    alone = {name: Weights(FILLER | {name: 1}) for name in signals}
     systems: dict[str, list[Ranking]] = {name: [] for name in (results.MODEL, *signals)}
     speaking: set[str] = set()
     for found in retriever.candidates(asked.requests):
-        speaking.update(name for name in signals if found.scores[name].any())
+        speaks = {name for name in signals if found.scores[name].any()}
+        speaking |= speaks
         blend = retriever.blend_for(found.request)
         served = found.proposed_by(retriever.consulted(found.request, blend))
         systems[results.MODEL].append(served.rank(blend, DEPTH))
-        for name, each in alone.items():
-            systems[name].append(found.rank(each, DEPTH))
+        filler = found.rank(Weights(FILLER), DEPTH)
+        for name in signals:
+            systems[name].append(found.rank(alone[name], DEPTH) if name in speaks else filler)
     baselines = {each.title: systems[name] for name, each in signals.items() if name in speaking}
     return {results.MODEL: systems[results.MODEL]} | baselines
 

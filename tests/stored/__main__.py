@@ -7,7 +7,7 @@ import tempfile
 
 import rankjax
 from rankcore.run.migrations import FORMAT_VERSION
-from rankjax.shop.signals.backtested import network
+from rankjax.shop.signals.backtested import fitting
 from tests import helpers, tiny
 
 HISTORY = [{"task": "search", "request": "tent", "item_id": "tent-1"}]
@@ -70,5 +70,5 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         make(pathlib.Path(name))
     archive("uia", "bert")
     archive("unitrec", "bart")
-    network.MIN_QUERIES = 1  # So that even this log leaves networks.
+    fitting.MIN_QUERIES = 1  # So that even this log leaves networks.
     archive("shop", "bert")

@@ -17,7 +17,7 @@ from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 
 HEADS = 2
-BLOCK_ROWS = 32  # Per device.
+BLOCK_ROWS, CPU_BLOCK_ROWS = 32, 8  # Per device. A CPU gains nothing from more, and pads them.
 
 
 class Shape(NamedTuple):
@@ -112,7 +112,8 @@ def last_states(
     """
     found = np.empty((len(lengths_U), shape.width), np.float32)
     packed = layout.pack(np.cumsum(lengths_U) - lengths_U, lengths_U, shape.turns)
-    count = devices.count() * (BLOCK_ROWS if len(packed.runs) > devices.count() else 1)
+    rows = CPU_BLOCK_ROWS if devices.on_cpu() else BLOCK_ROWS
+    count = devices.count() * (rows if len(packed.runs) > devices.count() else 1)
     for start in range(0, len(packed.runs), count):
         moments, runs, left = packed.rows(np.arange(len(packed.runs))[start : start + count], count)
         block = _program(shape)(params, *devices.shard((inputs_MxD[moments], runs)))

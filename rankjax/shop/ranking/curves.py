@@ -20,6 +20,7 @@ KNEES = np.array([0.003, 0.03, 0.3], np.float32)  # Where each logarithm of a sc
 FEATURES = 1 + len(KNEES)
 ITERATIONS = 60
 CONTENDERS = 25
+ROUGH_QUERIES = 1000  # At most so many teach the first fit, which only picks the contenders.
 
 
 def _features(scores_SxN: np.ndarray) -> np.ndarray:
@@ -126,7 +127,8 @@ def _fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves 
 
 def fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves | None:
     """Fit twice: what tells the best candidates apart is not what tells them from the rest."""
-    if (rough := _fit(found, relevant)) is None:
+    some = slice(None, None, len(found) // ROUGH_QUERIES + 1)
+    if (rough := _fit(found[some], relevant[some])) is None:
         return None
     best = [each.take(np.argsort(-rough.score(each))[:CONTENDERS]) for each in found]
     return _fit(best, relevant) or rough

@@ -57,7 +57,7 @@ class ItemLinks(FromEvents):
     def usual_items(self, habits: Habits) -> ManyKeys:
         """Return each history's most usual items, with weights that add up to 1."""
         shares = habits.shares(self.decay)
-        for long in np.flatnonzero(np.diff(habits.offsets) > HISTORY_ITEMS):
+        for long in np.flatnonzero(np.diff(habits.offsets) > HISTORY_ITEMS).tolist():
             own = shares[habits.span(long)]
             own[np.argpartition(-own, HISTORY_ITEMS)[HISTORY_ITEMS:]] = 0
         shares /= np.bincount(habits.owners_P, shares)[habits.owners_P]

@@ -1,7 +1,9 @@
 """Every signal that a shop uses, and how each is fitted."""
 
+import contextlib
 import dataclasses
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from rankcore.data.tasks import Task
@@ -12,11 +14,12 @@ from rankcore.retrieval.catalogue import Catalogue
 from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.popularity import Popularity
 from rankcore.retrieval.query_clicks import LexicalQueryClicks, QueryClicks, SemanticQueryClicks
-from rankcore.runtime import allocator
+from rankcore.runtime import allocator, background, rehearsal
 from rankjax.shop.adapters import joint, next_item, task_embedding
 from rankjax.shop.config import ShopConfig
 from rankjax.shop.signals import bigrams, buy_again, cooccurrence, demand, learned_terms, trends
 from rankjax.shop.signals.backtested import basket_model, next_order_model
+from rankjax.shop.signals.backtested.fitting import Recipe
 from rankjax.shop.stage import ModelTrainer, Stage
 
 SEARCH, SIMILAR, COMPLEMENT, RECOMMEND = Task
@@ -29,7 +32,8 @@ class Row:
     kind: type[Signal]
     # Its weight in the tasks that have too few labels to learn a blend from.
     prior: Mapping[Task, float] = dataclasses.field(default_factory=dict)
-    trainer: ModelTrainer | None = None  # Without one, the signal's own `fit` is called.
+    trainer: ModelTrainer | None = None  # Without either, the signal's own `fit` is called.
+    backtested: Recipe | None = None
     extra: bool = False  # It is only fitted if `extra_signals` names it.
 
     def fit(self, stage: Stage) -> Signal | None:
@@ -54,8 +58,8 @@ TABLE = (
     Row(cooccurrence.BoughtTogether, {COMPLEMENT: 1}),
     Row(cooccurrence.BoughtNext, {RECOMMEND: 1}),
     Row(cooccurrence.UserEase, {RECOMMEND: 1}),
-    Row(basket_model.BasketModel, trainer=basket_model.train),
-    Row(next_order_model.NextOrderModel, trainer=next_order_model.train),
+    Row(basket_model.BasketModel, backtested=basket_model.RECIPE),
+    Row(next_order_model.NextOrderModel, backtested=next_order_model.RECIPE),
     Row(buy_again.BuyAgain, {RECOMMEND: 1}),
     Row(Popularity),
     Row(trends.RecentPopularity, {RECOMMEND: 0.1}),
@@ -68,7 +72,11 @@ TABLE = (
 )
 KINDS = by_name(*(row.kind for row in TABLE))
 # The titles of those that only count or compare, and so serve a report as simple rivals.
-SIMPLE = [r.kind.title for r in TABLE if not r.trainer and r.kind is not learned_terms.LearnedTerms]
+SIMPLE = [
+    row.kind.title
+    for row in TABLE
+    if not (row.trainer or row.backtested or row.kind is learned_terms.LearnedTerms)
+]
 
 
 def prior(task: int, present: Collection[str]) -> dict[str, float]:
@@ -85,12 +93,39 @@ def chosen(config: ShopConfig) -> list[Row]:
     return [row for row in TABLE if not row.extra or row.kind.name in config.extra_signals]
 
 
+@contextlib.contextmanager
+def _counting(stage: Stage, rows: list[Row]) -> Iterator[background.Jobs[ModelTrainer]]:
+    """Count for the backtested signals while the joint model trains.
+
+    That starts with its first logged step, since before then it times steps for its budget.
+    """
+    counted = stage.log, stage.earlier is not None
+    jobs = background.Jobs[ModelTrainer](
+        {r.kind: functools.partial(r.backtested.count, *counted) for r in rows if r.backtested}
+    )
+
+    def listen(phase: int, *_: Any) -> None:
+        if phase in joint.PHASES and not rehearsal.current():
+            jobs.start()
+
+    stage.workdir.listeners.append(listen)
+    try:
+        with jobs.running():
+            yield jobs
+    finally:
+        stage.workdir.listeners.remove(listen)
+
+
 def fit(stage: Stage, earlier: Catalogue | None = None) -> Catalogue:
-    """Fit the signals. Those that need only the items are taken from the `earlier` catalogue."""
-    signals = []
-    for row in chosen(stage.config):
-        reused = earlier and row.kind.needs == Needs.TEXT and earlier.signals.get(row.kind.name)
-        if signal := reused or row.fit(stage):
-            signals.append(signal)
-        allocator.release_freed_memory()
+    """Fit the signals. A refit takes those that need only the items from the `earlier` ones."""
+    rows, before, signals = chosen(stage.config), earlier.signals if earlier else {}, []
+    if earlier:  # No blend has a use for a network that there was too little to train.
+        rows = [row for row in rows if not row.backtested or row.kind.name in before]
+    with _counting(stage, rows) as counted:
+        for row in rows:
+            if row.kind.needs == Needs.TEXT and row.kind.name in before:
+                signals.append(before[row.kind.name])
+            elif signal := counted.result(row.kind)(stage) if row.backtested else row.fit(stage):
+                signals.append(signal)
+            allocator.release_freed_memory()
     return Catalogue.of(stage.dataset.items, signals)

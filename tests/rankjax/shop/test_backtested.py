@@ -12,12 +12,12 @@ from rankcore.io import records
 from rankcore.retrieval.base import TrainingData
 from rankcore.retrieval.requests import History, Request
 from rankcore.run.workdir import Workdir
-from rankcore.train import loop
-from rankjax.shop.signals.backtested import pasts
-from rankjax.shop.signals.backtested.basket_model import BasketModel
-from rankjax.shop.signals.backtested.network import Examples, Network
+from rankjax.shop.signals.backtested import basket_model, next_order_model, pasts
+from rankjax.shop.signals.backtested.fitting import Recipe
+from rankjax.shop.signals.backtested.network import Examples
 from rankjax.shop.signals.backtested.next_order_model import NextOrderModel
 from rankjax.shop.signals.table import KINDS
+from rankjax.shop.stage import Stage
 
 SIZE = 200
 
@@ -35,12 +35,23 @@ def training_data(visits):
 
 
 @pytest.fixture
-def train(tmp_path):
-    def run(config, objective):
-        workdir = Workdir(tmp_path / "run")
-        return workdir.weights.load(loop.train(workdir, 1, config, objective, None))
+def stage(tmp_path):
+    return Stage(None, Workdir(tmp_path / "run"), None, None)
 
-    return run
+
+@pytest.fixture(autouse=True)
+def no_study(monkeypatch):
+    monkeypatch.setattr(Stage, "key", None)
+
+
+def trained(stage, *backtests):
+    """Return the network that a recipe makes of these backtests."""
+    recipe = Recipe("it", (1, 2), lambda _: backtests, lambda _: lambda network: network)
+    return fitted(recipe, None, stage)
+
+
+def fitted(recipe, data, stage):
+    return recipe.count(data, refits=stage.earlier is not None)(stage)
 
 
 def named(features):
@@ -60,26 +71,36 @@ def test_a_backtest_knows_nothing_of_what_it_foretells():
         assert past.ages[[-1, -101]] == pytest.approx([0, 0.1], abs=2e-3)
 
 
-def test_the_network_learns_what_no_sum_of_curves_can(train):
+def test_the_network_learns_what_no_sum_of_curves_can(stage):
     features = np.random.default_rng(0).random((3000, 8, 3), np.float32)
     wanted = np.where(features[..., 0] > 0.5, features[..., 1], features[..., 2]).argmax(1)
     examples = Examples(named(features[:2500]), np.eye(8)[wanted[:2500]])
-    assert Network.fit([Examples(examples.features, 0 * examples.gains)], train) is None
+    assert trained(stage, Examples(examples.features, 0 * examples.gains)) is None
     backwards = dict(reversed(named(features[2500:]).items()))
-    shares = Network.fit([examples], train)(backwards | {"added since": features[2500:, :, 0]})
+    shares = trained(stage, examples)(backwards | {"added since": features[2500:, :, 0]})
     assert np.mean(shares.argmax(1) == wanted[2500:]) > 0.7
     np.testing.assert_allclose(shares.sum(1), 1, rtol=1e-5)
 
 
-def test_a_time_when_the_shop_had_two_items_spoils_no_later_backtest(train):
+def test_a_time_when_the_shop_had_two_items_spoils_no_later_backtest(stage):
     features = np.random.default_rng(0).random((700, 8, 2), np.float32)
     wanted = features[..., 0].argmax(1)
     early = Examples(named(features[:2, :1]), np.ones((2, 1)))
-    network = Network.fit([Examples(named(features), np.eye(8)[wanted]), early], train)
+    network = trained(stage, Examples(named(features), np.eye(8)[wanted]), early)
     assert np.mean(network(named(features)).argmax(1) == wanted) > 0.8
 
 
-def test_the_basket_model_passes_over_what_is_no_longer_sold(train):
+def test_a_refit_adds_the_latest_backtests_to_what_the_network_has_learnt(stage):
+    features = np.random.default_rng(0).random((700, 8, 2), np.float32)
+    first, second = (np.eye(8)[features[..., at].argmax(1)] for at in (0, 1))
+    before = trained(stage, Examples(named(features), first))(named(features))
+    refit = dataclasses.replace(stage, earlier=stage)
+    np.testing.assert_array_equal(trained(refit)(named(features)), before)
+    after = trained(refit, *[Examples(named(features), second)] * 2, None)(named(features))
+    assert (after * second).sum() > 1.5 * (before * second).sum()
+
+
+def test_the_basket_model_passes_over_what_is_no_longer_sold(stage):
     """Every 100 orders, one more item's partner gives way to another for good."""
     rng, visits = np.random.default_rng(0), []
     for time in range(6000):
@@ -91,10 +112,10 @@ def test_the_basket_model_passes_over_what_is_no_longer_sold(train):
     )
     current = np.arange(40, 52) + 120
     assert np.mean(best(KINDS["bought_together"].fit(found), asked) == current) < 0.6
-    assert (best(BasketModel.fit(found, train), asked) == current).all()
+    assert (best(fitted(basket_model.RECIPE, found, stage), asked) == current).all()
 
 
-def test_the_next_order_model_follows_each_users_rhythm_and_is_stored(train, tmp_path):
+def test_the_next_order_model_follows_each_users_rhythm_and_is_stored(stage, tmp_path):
     """Each user takes turns with two items of their own."""
     rng = np.random.default_rng(0)
     own = np.array([rng.choice(SIZE, 2, replace=False) for _ in range(150)])
@@ -104,7 +125,7 @@ def test_the_next_order_model_follows_each_users_rhythm_and_is_stored(train, tmp
     histories = [found.histories.before(user, np.inf, 99) for user in range(150)]
     asked = [Request(Task.RECOMMEND, "", history=history) for history in histories]
     assert (best(KINDS["buy_again"].fit(found), asked) == own[:, 1]).all()
-    records.save(tmp_path, NextOrderModel.fit(found, train))
+    records.save(tmp_path, fitted(next_order_model.RECIPE, found, stage))
     model = records.load(tmp_path, NextOrderModel)
     assert np.mean(best(model, asked) == own[:, 0]) > 0.95
 
@@ -115,9 +136,9 @@ def test_the_next_order_model_follows_each_users_rhythm_and_is_stored(train, tmp
     assert np.isfinite(with_added.scores).all() and len(with_added.rows) > len(stranger.rows)
 
 
-@pytest.mark.parametrize("kind", [BasketModel, NextOrderModel])
+@pytest.mark.parametrize("kind", [basket_model, next_order_model])
 @pytest.mark.parametrize("times", [1.0, 0.0, np.nan], ids=["short", "all at once", "untimed"])
-def test_a_log_that_is_too_poor_to_learn_from_gives_no_signal(kind, times, train):
+def test_a_log_that_is_too_poor_to_learn_from_gives_no_signal(kind, times, stage):
     found = training_data([(n % 3, [n % 5, 5 + n % 2]) for n in range(30)])
     events = dataclasses.replace(found.events, time=found.events.time * times)
-    assert kind.fit(dataclasses.replace(found, events=events), train) is None
+    assert fitted(kind.RECIPE, dataclasses.replace(found, events=events), stage) is None

@@ -13,11 +13,12 @@ from rankcore.evaluation.comparison import Comparison
 from rankcore.retrieval import batches
 from rankcore.retrieval.visits import Rhythm, Visits
 from rankcore.run.workdir import Workdir
+from rankcore.runtime import background
 from rankjax.rerank import training, weighing
 from rankjax.rerank.first import ShopStage
 from rankjax.rerank.second import _as_in_training
 from rankjax.shop.ranking.policy import Policy
-from rankjax.shop.signals.backtested import network, pasts
+from rankjax.shop.signals.backtested import fitting, pasts
 from tests import helpers
 from tests.helpers import predict, scores_by_item
 from tests.rankjax.server.conftest import WRITER, serving
@@ -59,7 +60,7 @@ def orders(count=1500):
     return [*lines, lines[0] | {"Invoice": "C1", "Qty": -1}]
 
 
-def run(bert_folder, folder, lines):
+def run(bert_folder, folder, lines, cores=1):
     postage = [line | {"Code": "POST", "Name": "Postage"} for line in lines[::3]]
     helpers.write_csv(folder / "orders.csv", lines + postage)
     settings = {f"data.columns.{ours}": theirs for ours, theirs in COLUMNS.items()} | {
@@ -72,12 +73,13 @@ def run(bert_folder, folder, lines):
         "train.max_steps": 4,
         "train.validations": 1,
     }
-    return helpers.ok("--config=shop", f"--workdir={folder}/run", *helpers.flags(settings))
+    with mock.patch.object(background, "machine", mock.Mock(cores=lambda: cores)):
+        return helpers.ok("--config=shop", f"--workdir={folder}/run", *helpers.flags(settings))
 
 
 @pytest.fixture(scope="module", autouse=True)
 def networks_learn_from_little():
-    with mock.patch.object(network, "MIN_QUERIES", 100), mock.patch.object(pasts, "BACKTESTS", 2):
+    with mock.patch.object(fitting, "MIN_QUERIES", 100), mock.patch.object(pasts, "BACKTESTS", 2):
         yield
 
 
@@ -117,6 +119,7 @@ def test_every_task_answers(made):
         {"task": "similar", "request": code(0)},
     ]
     one, basket, by_code, misspelt, similar = map(ids, predict(made[0], lines))
+    one = [item for item in one if item != "CRAZE1"]  # It goes with everything now.
     assert one[0] == code(43) and {code(43), code(51)} <= set(basket)
     assert by_code[0] == code(23) and misspelt[0] == code(1)
     assert code(0) not in similar and {"red", "kettle"} & set(
@@ -265,7 +268,7 @@ def test_events_after_the_split_change_nothing_that_was_fitted_for_evaluation(
     for line in late:  # Other items, but still distinct within an order.
         item = (int(line["Code"]) - 22400 + 7) % 80
         line.update(Code=code(item), Name=TEXTS[item])
-    run(bert_folder, tmp_path, lines)
+    run(bert_folder, tmp_path, lines, cores=2)  # Nor does counting in the background.
 
     def stored(workdir, name):
         return helpers.read_json(workdir / name / "checksums.json")

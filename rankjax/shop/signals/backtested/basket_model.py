@@ -1,22 +1,19 @@
 """What will be in a visit with an item, by a network over several ways to count what was."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
 from rankcore.retrieval.base import TrainingData
 from rankcore.retrieval.links import NO_KEYS, Links
 from rankjax.shop.signals.backtested import pasts
-from rankjax.shop.signals.backtested.network import Examples, Network, Train
+from rankjax.shop.signals.backtested.fitting import Completion, Recipe
+from rankjax.shop.signals.backtested.network import Examples, Network
 from rankjax.shop.signals.backtested.pairs import Pairs
 from rankjax.shop.signals.backtested.pasts import Past
 from rankjax.shop.signals.cooccurrence import ItemLinks
-from rankjax.shop.stage import Stage
-
-PHASES = 7, 9
 
 
 def _examples(data: TrainingData) -> Iterator[Examples]:
@@ -36,19 +33,18 @@ class BasketModel(ItemLinks):
     title: ClassVar[str] = "Bought-together network"
     decay = 0.8
 
-    @classmethod
-    def fit(cls, data: TrainingData, train: Train) -> Self | None:
-        """Learn from backtests, or return None if the log has too few orders or items."""
-        if (network := Network.fit(_examples(data), train)) is None:
-            return None
-        pairs, rows = Pairs(Past.whole(data)), [NO_KEYS] * len(data.items.ids)
-        scores = network(pairs.features())
-        for item, candidates, each in zip(pairs.items, pairs.candidates, scores, strict=True):
-            rows[item] = pairs.items[candidates], each
-        return cls(Links.of(rows, len(rows)))
+
+def _present(data: TrainingData) -> Completion:
+    pairs, size = Pairs(Past.whole(data)), len(data.items.ids)
+    items, candidates, features = pairs.items, pairs.items[pairs.candidates], pairs.features()
+
+    def complete(network: Network) -> BasketModel:
+        rows = [NO_KEYS] * size
+        for item, linked, scores in zip(items, candidates, network(features), strict=True):
+            rows[item] = linked, scores
+        return BasketModel(Links.of(rows, size))
+
+    return complete
 
 
-def train(stage: Stage) -> BasketModel | None:
-    return BasketModel.fit(
-        stage.log, functools.partial(stage.train, PHASES, "the bought-together network")
-    )
+RECIPE = Recipe("the bought-together network", (7, 9), _examples, _present)

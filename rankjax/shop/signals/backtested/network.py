@@ -4,7 +4,8 @@ Axes: Q queries, C candidates, F features.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
@@ -17,8 +18,8 @@ from rankcore.config import TrainConfig
 from rankcore.runtime.devices import Params
 from rankcore.train import loop
 
-MIN_QUERIES, MAX_QUERIES = 500, 12_000
 WIDTH = 128
+MAX_STEPS = 1800  # More gain nothing, however many queries there are.
 TRAINING = TrainConfig(
     batch_size=64,
     learning_rate=5e-3,
@@ -30,14 +31,12 @@ TRAINING = TrainConfig(
     log_every=100,
     checkpoint_every=10**6,  # A checkpoint would take longer than the steps that it saves.
 )
-FADING = 0.7  # What a backtest counts, beside the next later one.
+REFIT_EPOCHS = 8
 STRETCH = 8  # A feature is taken as a logarithm from about this fraction of its usual top.
 CACHED = 512  # The candidates that are scored at a time, so as to stay in the cache.
 SCALING = ("scales", "means", "spreads")
 
 Features = Mapping[str, np.ndarray]  # Each [..., C].
-# Runs a phase of the training loop, or finds it finished, and returns its weights.
-Train = Callable[[TrainConfig, Callable[[], loop.Objective]], Params]
 
 
 class Examples(NamedTuple):
@@ -47,41 +46,19 @@ class Examples(NamedTuple):
     gains: np.ndarray  # [Q, C]: what each would have added to nDCG.
 
 
-class _TooFewQueries(Exception):
-    pass
-
-
-def _stacked(features: Features) -> np.ndarray:
-    return np.stack(list(features.values()), -1, dtype=np.float32)
-
-
-def _gathered(backtests: Iterable[Examples]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Return the names, features and gains of the queries with a hit, from enough backtests."""
-    names: list[str] = []
-    parts: list[tuple[np.ndarray, np.ndarray]] = []
-    for features, gains in backtests:
-        if parts and 2 * gains.shape[1] < parts[0][1].shape[1]:
-            break  # The shop had few items then, and all backtests are cut to the narrowest.
-        if (hit := gains.any(1)).any():
-            names = list(features)
-            parts.append((_stacked(features)[hit], gains[hit] * FADING ** len(parts)))
-        if sum(len(gains) for _, gains in parts) >= MAX_QUERIES:
-            break
-    if sum(len(gains) for _, gains in parts) < MIN_QUERIES:
-        raise _TooFewQueries
-    width = min(gains.shape[1] for _, gains in parts)
-    x, gains = (np.concatenate([a[:, :width] for a in side]) for side in zip(*parts, strict=True))
-    return names, x, gains
-
-
 def _arcsinh(x: np.ndarray) -> np.ndarray:
     """Do as `np.arcsinh` does, which has no vector instructions on most CPUs."""
     return np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)
 
 
 def _logits(xp: ModuleType, params: Params, x: Any) -> Any:
-    hidden = x @ params["first"] + params["bias"]
-    return x @ params["linear"] + (hidden * (1 + xp.tanh(hidden / 2))) @ params["second"]
+    """Add a linear map and a hidden layer of `h * (1 + tanh(h / 2))`, but for a constant.
+
+    Its linear part joins the linear map, which halves the passes over the hidden layer.
+    """
+    half = x @ (params["first"] / 2) + params["bias"] / 2
+    linear = params["linear"] + params["first"] @ params["second"]
+    return x @ linear + (half * xp.tanh(half)) @ (2 * params["second"])
 
 
 def _loss(params: Params, piece: tuple[jax.Array, jax.Array]) -> jax.Array:
@@ -91,35 +68,64 @@ def _loss(params: Params, piece: tuple[jax.Array, jax.Array]) -> jax.Array:
     return optax.softmax_cross_entropy(logits.reshape(targets.shape), targets).mean()
 
 
-def _objective(backtests: Iterable[Examples]) -> loop.Objective:
-    names, raw_QxCxF, gains_QxC = _gathered(backtests)
+def _initial(names: list[str], raw_QxCxF: np.ndarray) -> Params:
     columns = (np.abs(each) for each in np.moveaxis(raw_QxCxF, -1, 0))
     tops = [np.quantile(each[each > 0], 0.9) if each.any() else 1 for each in columns]
     scales = np.array(tops, np.float32) / STRETCH
     x_QxCxF = _arcsinh(raw_QxCxF / scales)
     means = x_QxCxF.mean(1).mean(0)
-    x_QxCxF -= means
     # A feature that backtests never varied must not rule when it does vary.
-    spreads = np.sqrt(np.square(x_QxCxF).mean(1).mean(0)) + 0.05
-    x_QxCxF /= spreads
-
-    # A query's gain sets half by how often it is drawn, and half by its weight, how much it counts.
-    roots = np.sqrt(gains_QxC.sum(1, dtype=np.float64)) + 1e-12
-    targets_QxC = (gains_QxC / (roots[:, None] * roots.mean())).astype(np.float32)
-    ends = np.cumsum(roots) / roots.sum()
-
-    def batch(step: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        drawn = ends[:-1].searchsorted(np.random.default_rng(step).random(TRAINING.batch_size))
-        return [(x_QxCxF[drawn], targets_QxC[drawn])]
-
+    spreads = np.sqrt(np.square(x_QxCxF - means).mean(1).mean(0)) + 0.05
     first = np.random.default_rng(0).normal(0, (3 * len(names)) ** -0.5, (len(names), WIDTH))
     initial = {"first": first, "bias": first[0], "second": 0 * first[0], "linear": 0 * first[:, 0]}
     # No gradient reaches these. They lie among the weights so that a finished phase has them.
     initial |= {"scales": scales, "means": means, "spreads": spreads}
-    params: Params = {name: each.astype(np.float32) for name, each in initial.items()}
-    params["places"] = {name: np.full(1, at, np.float32) for at, name in enumerate(names)}
-    flops = 2.0 * TRAINING.batch_size * x_QxCxF[0].size * WIDTH
-    return loop.Objective(params, _loss, batch, len(roots) // TRAINING.batch_size + 1, flops, None)
+    places = {name: np.full(1, at, np.float32) for at, name in enumerate(names)}
+    return {name: each.astype(np.float32) for name, each in initial.items()} | {"places": places}
+
+
+class Lessons(NamedTuple):
+    """The queries that a network is trained on."""
+
+    names: list[str]  # Of the features.
+    features: np.ndarray  # [Q, C, F]
+    gains: np.ndarray  # [Q, C]
+
+    @classmethod
+    def of(cls, features: Features, gains: np.ndarray) -> "Lessons":
+        return cls(list(features), np.stack(list(features.values()), -1, dtype=np.float32), gains)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Lessons"]) -> "Lessons":
+        """Return the parts' queries, each with as many candidates as the narrowest has."""
+        width = min(each.gains.shape[1] for each in parts)
+        features = np.concatenate([each.features[:, :width] for each in parts])
+        return cls(parts[0].names, features, np.concatenate([p.gains[:, :width] for p in parts]))
+
+    def training(self, start: Params) -> tuple[TrainConfig, Callable[[], loop.Objective]]:
+        """Return what the loop needs to continue from `start`, or without any to begin anew."""
+        epochs = REFIT_EPOCHS if start else TRAINING.epochs
+        config = dataclasses.replace(TRAINING, max_steps=min(epochs * self._epoch, MAX_STEPS))
+        return config, functools.partial(self._objective, start)
+
+    @property
+    def _epoch(self) -> int:
+        return len(self.gains) // TRAINING.batch_size + 1
+
+    def _objective(self, start: Params) -> loop.Objective:
+        params, size = start or _initial(self.names, self.features), TRAINING.batch_size
+        x_QxCxF = (_arcsinh(self.features / params["scales"]) - params["means"]) / params["spreads"]
+        # A query's gain counts half through how often it is drawn, and half through its weight.
+        roots = np.sqrt(self.gains.sum(1, dtype=np.float64)) + 1e-12
+        targets_QxC = (self.gains / (roots[:, None] * roots.mean())).astype(np.float32)
+        ends = np.cumsum(roots) / roots.sum()
+
+        def batch(step: int) -> list[tuple[np.ndarray, np.ndarray]]:
+            drawn = ends[:-1].searchsorted(np.random.default_rng(step).random(size))
+            return [(x_QxCxF[drawn], targets_QxC[drawn])]
+
+        flops = 2.0 * size * x_QxCxF[0].size * WIDTH
+        return loop.Objective(params, _loss, batch, self._epoch, flops, None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,12 +139,8 @@ class Network:
     params: dict[str, np.ndarray]
 
     @classmethod
-    def fit(cls, backtests: Iterable[Examples], train: Train) -> Self | None:
-        """Train on the backtests, or return None if they hold too little to learn from."""
-        try:
-            params = dict(train(TRAINING, lambda: _objective(backtests)))
-        except _TooFewQueries:
-            return None
+    def of(cls, params: Params) -> Self:
+        params = dict(params)
         places, scaling = params.pop("places"), {name: params.pop(name) for name in SCALING}
         return cls(sorted(places, key=lambda name: places[name][0]), **scaling, params=params)
 
@@ -146,7 +148,7 @@ class Network:
         """Return each candidate's share of what its query will find, [..., C]."""
         raw_FxN = np.array([features[name] for name in self.features], np.float32)
         shape, raw_FxN = raw_FxN.shape[1:], raw_FxN.reshape(len(raw_FxN), -1)
-        logits = np.empty(raw_FxN.shape[1], np.float32)
+        logits: np.ndarray = np.empty(raw_FxN.shape[1], np.float32)
         for start in range(0, len(logits), CACHED):
             x = _arcsinh(raw_FxN[:, start : start + CACHED] / self.scales[:, None])
             x = (x - self.means[:, None]) / self.spreads[:, None]

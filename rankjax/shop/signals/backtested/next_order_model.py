@@ -20,17 +20,16 @@ from rankcore.retrieval.habits import Habits
 from rankcore.retrieval.links import Links, ManyKeys, nearest
 from rankcore.retrieval.requests import HISTORY, Request, is_in
 from rankjax.shop.signals.backtested import pasts, rhythms
+from rankjax.shop.signals.backtested.fitting import MAX_QUERIES, Completion, Recipe
 from rankjax.shop.signals.backtested.forecast import DECAY, Forecast
-from rankjax.shop.signals.backtested.network import MAX_QUERIES, Examples, Features, Network, Train
+from rankjax.shop.signals.backtested.network import Examples, Features, Network
 from rankjax.shop.signals.backtested.pasts import LATELY, Clock, Past
 from rankjax.shop.signals.buy_again import RepurchaseRate
 from rankjax.shop.signals.cooccurrence import UserEase
-from rankjax.shop.stage import Stage
 
 ITEMS = 5000  # The most chosen ones, which are candidates beside the user's own.
 CANDIDATES, OWN = 112, 64  # So that some are left for a request that wants no repeats.
 HISTORIES_AT_A_TIME = 256
-PHASES = 8, 10
 Places = tuple[np.ndarray, np.ndarray]  # In a [B, I] matrix, by history.
 
 
@@ -123,12 +122,6 @@ class NextOrderModel(FromEvents):
     network: Network
     describer: Describer
 
-    @classmethod
-    def fit(cls, data: TrainingData, train: Train) -> Self | None:
-        """Learn from backtests, or return None if the log has too few returning users."""
-        network = Network.fit(_examples(data), train)
-        return cls(network, Describer.of(Past.whole(data))) if network else None
-
     def propose(self, requests: Sequence[Request], depth: int) -> list[Proposal]:
         proposals = [SILENCE] * len(requests)
         places = [at for at, r in enumerate(requests) if r.task == Task.RECOMMEND and r.history]
@@ -146,7 +139,8 @@ class NextOrderModel(FromEvents):
         return proposals
 
 
-def train(stage: Stage) -> NextOrderModel | None:
-    return NextOrderModel.fit(
-        stage.log, functools.partial(stage.train, PHASES, "the next-visit network")
-    )
+def _present(data: TrainingData) -> Completion:
+    return functools.partial(NextOrderModel, describer=Describer.of(Past.whole(data)))
+
+
+RECIPE = Recipe("the next-visit network", (8, 10), _examples, _present)

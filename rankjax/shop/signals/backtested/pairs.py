@@ -65,7 +65,9 @@ class Pairs:
         rough = self._chances + 0.02 * (self._by_text @ self._chances) + 0.01 * self._cosines
         rough = rough * np.sqrt((self._now + floor) / (self._usual + floor)) + 0.1 * self._now
         np.fill_diagonal(rough, -np.inf)
-        return np.argsort(-rough, axis=1)[:, : min(CANDIDATES, len(self.items) - 1)].copy()
+        count = min(CANDIDATES, len(self.items) - 1)
+        best = np.argpartition(-rough, count)[:, :count]
+        return np.take_along_axis(best, np.argsort(-np.take_along_axis(rough, best, 1)), 1)
 
     def _in_visits(self) -> Iterator[View]:
         sizes = self._visits.sizes

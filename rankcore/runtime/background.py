@@ -1,0 +1,54 @@
+"""Does NumPy's work on another thread while the main one trains.
+
+Such work must be a pure function of its arguments, and call neither JAX nor `files`. Its result
+then does not depend on when it is done, and every host still makes the same calls in one order.
+"""
+
+import concurrent.futures
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Generic, TypeVar
+
+import threadpoolctl
+
+from rankcore.runtime import machine
+
+T = TypeVar("T")
+_thread = threading.local()
+
+
+def stop_if_abandoned() -> None:
+    """End a long job between two of its steps, if nobody waits for it any more."""
+    if (abandoned := getattr(_thread, "abandoned", None)) and abandoned.is_set():
+        raise concurrent.futures.CancelledError
+
+
+class Jobs(Generic[T]):
+    """Jobs that `start` does in the background, in their order. Otherwise `result` does each."""
+
+    def __init__(self, jobs: Mapping[Hashable, Callable[[], T]]) -> None:
+        self._waiting, self._abandoned = dict(jobs), threading.Event()
+        self._started: dict[Hashable, concurrent.futures.Future[T]] = {}
+        self._pool = concurrent.futures.ThreadPoolExecutor(
+            1, initializer=setattr, initargs=(_thread, "abandoned", self._abandoned)
+        )
+
+    def start(self) -> None:
+        if machine.cores() > 1:
+            self._started |= {key: self._pool.submit(job) for key, job in self._waiting.items()}
+            self._waiting = {}
+
+    def result(self, key: Hashable) -> T:
+        return self._waiting.pop(key)() if key in self._waiting else self._started.pop(key).result()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Leave BLAS half of the cores, since its threads spin where they have to share one."""
+        with threadpoolctl.threadpool_limits(max(1, machine.cores() // 2), "blas"):
+            try:
+                yield
+            finally:
+                self._pool.shutdown(wait=False, cancel_futures=True)
+                self._abandoned.set()
+                self._pool.shutdown()
