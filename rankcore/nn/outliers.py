@@ -1,7 +1,8 @@
-"""8-bit products for a network in which a few features dwarf the rest, as in BART's decoder.
+"""8-bit products for a network in which a few features dwarf the rest, as in BART.
 
 Those features would set the scale and round the others away, so they stay in float32 (Dettmers et
-al. 2022). The network is written twice: once to find them, and once to keep them apart.
+al. 2022). The rest are scaled so that inputs and weights are equally uneven (Xiao et al. 2023).
+The network is written twice: once to measure its features, and once to treat them so.
 """
 
 import itertools
@@ -14,10 +15,21 @@ from rankcore.nn.graphs import TextGraph, Value
 KEPT = 8  # Of a product: so many by its inputs, and as many by its weights.
 
 
-def _loudest(x_TxD: np.ndarray) -> np.ndarray:
-    """Return the features that are largest on average, each relative to its row's maximum."""
+def _shares(x_TxD: np.ndarray) -> np.ndarray:
+    """Return each number's magnitude as a share of its row's largest."""
     sizes = np.abs(x_TxD)
-    return np.argsort(-(sizes / np.maximum(sizes.max(1, keepdims=True), 1e-20)).mean(0))[:KEPT]
+    return sizes / np.maximum(sizes.max(1, keepdims=True), 1e-20)
+
+
+def _loudest(x_TxD: np.ndarray) -> np.ndarray:
+    return np.argsort(-_shares(x_TxD).mean(0))[:KEPT]
+
+
+def _balance(x_TxD: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """Return the factor to move from each input to its weights, which makes them equally large."""
+    inputs_D = np.linalg.norm(_shares(x_TxD), axis=0)
+    inputs_D += inputs_D.mean() / 2 + 1e-8  # What is silent in the sample may not always be.
+    return np.sqrt(inputs_D / (np.linalg.norm(kernel, axis=1) + 1e-8))
 
 
 class Watching(TextGraph):
@@ -40,13 +52,15 @@ class Sparing(TextGraph):
 
     def __init__(self, samples: Iterable[np.ndarray]) -> None:
         super().__init__(int8=True)
-        self._loud = map(_loudest, samples)
+        self._samples = iter(samples)
 
     def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:
-        loud = np.union1d(next(self._loud), _loudest(kernel.T))
-        quiet_D = np.ones(len(kernel), np.float32)
-        quiet_D[loud] = 0
-        rounded = super().products(self("Mul", x_TxD, quiet_D), kernel * quiet_D[:, None], columns)
+        sample = next(self._samples)
+        loud = np.union1d(_loudest(sample), _loudest(kernel.T))
+        up_D = _balance(sample, kernel)
+        down_D = 1 / up_D
+        up_D[loud] = down_D[loud] = 0
+        rounded = super().products(self("Mul", x_TxD, down_D), kernel * up_D[:, None], columns)
         spared = self("Gather", x_TxD, loud, axis=1)
         for start, block in zip(itertools.count(0, columns), rounded):
             yield self("Gemm", spared, kernel[loud, start : start + columns], block)

@@ -14,10 +14,11 @@ from rankcore.text.backbone import Backbone
 from rankcore.train import optimizer
 from rankcore.train.losses import Loss
 from unitrec_jax.config import UnitrecConfig
-from unitrec_jax.model import bart, graphs, pieces, scoring, weights
+from unitrec_jax.model import bart, pieces, scoring, weights
 from unitrec_jax.model.baselines import BASELINES
 from unitrec_jax.model.framing import Framer
 from unitrec_jax.model.queries import Model, Query, Recipe, Scores
+from unitrec_jax.model.scorer import Scorer, agreement
 
 LAYOUT_SAMPLES = 8
 ONNX_ENGINES = {"onnx": False, "onnx_int8": True}
@@ -40,7 +41,7 @@ class Recommender:
         start = backbone.config["decoder_start_token_id"]
         self.frame = Framer(config, backbone.tokenizer, start, self.spec.positions)
         self.engine = engines.resolve(config.engine, dtype, engine)
-        self._started: tuple[Params, str, graphs.Scorer] | None = None
+        self._started: tuple[Params, str, Scorer] | None = None
         self.frozen: Collection[str] = ()
         if config.model.frozen_layers is not None and config.model.pretrained:
             self.frozen = weights.lower_parts(self.spec, config.model.frozen_layers)
@@ -67,11 +68,11 @@ class Recommender:
         flops = np.mean([sum(self.spec.flops(*e.size.tolist()) for e in batch) for batch in framed])
         return Recipe(lambda queries, _: layout(self.examples(queries)), loss, float(flops), GROUPS)
 
-    def _scorer(self, params: Params) -> graphs.Scorer:
+    def _scorer(self, params: Params) -> Scorer:
         """Return the ONNX scorer of `params`. Writing graphs takes seconds, so the last is kept."""
         if not self._started or self._started[0] is not params or self._started[1] != self.engine:
             self._started = None
-            scorer = graphs.Scorer(self.spec, params, ONNX_ENGINES[self.engine])
+            scorer = Scorer(self.spec, params, ONNX_ENGINES[self.engine])
             self._started = params, self.engine, scorer
         return self._started[2]
 
@@ -90,7 +91,7 @@ class Recommender:
             self.engine = "onnx"
             exact = self.score(params, sample)
             self.engine = "onnx_int8"
-            if graphs.agreement(exact, self.score(params, sample)) < MIN_AGREEMENT:
+            if agreement(exact, self.score(params, sample)) < MIN_AGREEMENT:
                 self.engine = "onnx"
         return self.engine
 

@@ -54,7 +54,7 @@ class Trie:
         return True
 
     def read(self, head_T: Any, logs_T: Any, scores: Sequence[Any]) -> None:
-        """Fills in its candidates' `Scores`, from each node's score and log-probability."""
+        """Fill in its candidates' `Scores`, from each node's score and log-probability."""
         for (_, candidate, (query, at)), path in self.paths:
             if head_T is not None:
                 scores[query].discriminative[at] = head_T[path[-1]]
