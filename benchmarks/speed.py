@@ -25,6 +25,7 @@ TWINS = {
     "unitrec_training": ("trimmed", "authors' shapes"),
     "joint_training": ("PyTorch",),
 }
+WARM = f"{OURS} warm"  # Scores a history whose turns it has kept. It is no peer.
 WORK = ("indexing", "search", *TWINS)
 
 
@@ -72,7 +73,12 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
     if work in TWINS:
         job = workloads.Options(options.data, options.rounds, options.batch, options.engine)
         ours, count, unit = f"{work.split('_')[0]}:{work}", 1, "batch"
-        others = [Entry(name, ours) for name in _twins(*TWINS[work])]
+        names = _twins(*TWINS[work])
+        if work == "unitrec_scoring":
+            ours = f"scoring:{work}"
+            names += ["trimmed int8", "trimmed partly-int8"] * meters.on_cpu()
+            names += [WARM] * options.engine.startswith("onnx")
+        others = [Entry(name, ours) for name in names]
     else:
         if work == "indexing":
             job = inference.indexing_job(options.data, options.items)
@@ -84,7 +90,7 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
         ours = f"inference:{work}"
         others = [Entry(name, f"peers:{work}", options.peer_python) for name in back_ends]
     chosen = [
-        entry._replace(tuned=options.tune_peer_allocator)
+        entry._replace(tuned=options.tune_peer_allocator or entry.name == WARM)
         for entry in others
         if (_is_worth_running(entry) if options.peers is None else entry.name in options.peers)
     ]
@@ -97,7 +103,7 @@ def _agreement(work: str, result: Result, reference: Result) -> tuple[bool, str]
         products = (result.value * reference.value).sum(1)
         cosine = (products / np.linalg.norm(result.value, axis=1)).mean()
         return cosine >= MIN_COSINE, f"cosine {cosine:.4f} with {reference.name}"
-    if result.note.startswith("onnx_int8"):
+    if "int8" in result.name or result.note.startswith("onnx_int8"):
         correlation = np.corrcoef(result.value.ravel(), reference.value.ravel())[0, 1]
         return correlation >= MIN_COSINE, f"correlation {correlation:.4f} with {reference.name}"
     error = np.abs(result.value - reference.value).max() / max(1, np.abs(reference.value).max())
@@ -126,11 +132,14 @@ def compare(work: str, options: argparse.Namespace) -> bool:
             f"  {result.name:<33}{1e3 * seconds / count:9.2f} ms per {unit}"
             f"{result.peak_bytes / 1e9:6.1f} GB  {notes}"
         )
-    if fastest := min(filter(agreed.get, ratios), key=ratios.__getitem__, default=None):
+    rivals = [name for name in ratios if agreed[name] and name != WARM]
+    if fastest := min(rivals, key=ratios.__getitem__, default=None):
         print(
             f"  Against the fastest peer that agrees, {fastest}: {ratios[fastest]:.2f}x", flush=True
         )
-    return all(agreed.values()) if work in TWINS else agreed[OURS]
+    if work in TWINS:  # A twin must agree too, unless PyTorch rounded it to 8 bits.
+        return all(agrees for name, agrees in agreed.items() if "int8" not in name)
+    return agreed[OURS]
 
 
 def run(options: argparse.Namespace) -> bool:

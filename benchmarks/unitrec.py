@@ -1,4 +1,4 @@
-"""UniTRec's scoring and training, for us and for PyTorch, on the same weights and examples."""
+"""UniTRec's training, for us and for PyTorch, on the same weights and examples."""
 
 import functools
 from typing import Any
@@ -12,16 +12,16 @@ from rankcore.nn import weight_maps
 from rankcore.runtime import devices
 from rankcore.text import backbone as backbones
 from unitrec_jax.config import UnitrecModel, paper_training
-from unitrec_jax.model import bart, graphs, pieces, scoring, weights
+from unitrec_jax.model import bart, pieces, weights
 from unitrec_jax.model.framing import Candidate, History
-from unitrec_jax.model.recommender import ONNX_ENGINES
 
-TURNS, TEXT_TOKENS, CANDIDATES, NEGATIVES = 26, 16, 37, 4
+TURNS, TEXT_TOKENS, NEGATIVES = 26, 16, 4
 CPU_USERS, GPU_USERS = 4, 64  # The authors gave each of their two GPUs 64.
 AUTHORS_SHAPES = {"authors' shapes": (1024, 64), "trimmed": (None, None)}
 
 
-def _unitrec(options: Options, candidates: int, users: int) -> tuple[Any, ...]:
+def workload(options: Options, candidates: int, users: int) -> tuple[Any, ...]:
+    """Return a model's config, spec and parameters, some examples, and their operations."""
     source = "facebook/bart-base"
     config = (
         backbones.fetch(source, ["bart"]).config
@@ -49,9 +49,10 @@ def _unitrec(options: Options, candidates: int, users: int) -> tuple[Any, ...]:
     return config, spec, params, examples, sum(spec.flops(*e.size.tolist()) for e in examples)
 
 
-def _unitrec_peer(
+def twin_of(
     peer: Peer, config: Any, spec: Any, params: Any, examples: Any
 ) -> tuple[Any, Any, float]:
+    """Return the PyTorch twin, its inputs, and their share of padding."""
     from unitrec_jax.torch import twin as twins
 
     tensors = weight_maps.to_torch(params, weights.name_table(spec))
@@ -63,36 +64,10 @@ def _unitrec_peer(
     return twin, inputs, 1 - real / (inputs.history.numel() + inputs.candidates.numel())
 
 
-def unitrec_scoring(side: str, options: Options) -> Side:
-    """Time the scoring of an impression of NewsRec's usual size."""
-    config, spec, params, examples, flops = _unitrec(
-        options, CANDIDATES, options.batch or (1 if devices.on_cpu() else GPU_USERS // 4)
-    )
-    if side == OURS and options.engine in ONNX_ENGINES:
-        scorer = graphs.Scorer(spec, params, ONNX_ENGINES[options.engine])
-
-        def one_by_one() -> Any:
-            return [scorer(*example).perplexity for example in examples]
-
-        return Side(one_by_one, lambda _: one_by_one(), (0,), flops, options.engine)
-    if side == OURS:
-        placed = devices.replicate(params)
-        (histories, candidates) = zip(*examples, strict=True)
-
-        def score() -> Any:
-            return [each.perplexity for each in scoring.score(spec, placed, histories, candidates)]
-
-        return Side(score, lambda _: score(), (), flops)
-    peer = Peer.named(side)
-    twin, inputs, padding = _unitrec_peer(peer, config, spec, params, examples)
-    score = peer.call(lambda: twin(inputs)["perplexity"])
-    return Side(score, lambda _: score(), (), note=padding_note(padding))
-
-
 def unitrec_training(side: str, options: Options) -> Side:
     """Time a training step."""
     size = options.batch or (CPU_USERS if devices.on_cpu() else GPU_USERS)
-    config, spec, params, examples, flops = _unitrec(options, 1 + NEGATIVES, size)
+    config, spec, params, examples, flops = workload(options, 1 + NEGATIVES, size)
     count = workloads.steps_of_a_round()
     if side == OURS:
         layout = pieces.fit([examples], spec, 1024, None)
@@ -109,7 +84,7 @@ def unitrec_training(side: str, options: Options) -> Side:
             (users >= 0).sum(),
         )
     peer = Peer.named(side)
-    twin, inputs, padding = _unitrec_peer(peer, config, spec, params, examples)
+    twin, inputs, padding = twin_of(peer, config, spec, params, examples)
     run = peer.steps(twin, paper_training(), lambda _: twin.loss(inputs), count)
     return Side(
         peer.call(lambda: twin.loss(inputs)), run, note=padding_note(padding), repeats=count
