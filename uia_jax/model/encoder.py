@@ -30,7 +30,7 @@ def engine_for(towers: Towers, name: str) -> str:
 def _first_equals(tokens: Ragged, count: int | None) -> np.ndarray:
     """Return for each of the first `count` texts the first row that has the same tokens."""
     seen: dict[bytes, int] = {}  # By digest, which spares a copy of a large catalogue.
-    digests = (hashlib.sha256(tokens[row]).digest() for row in range(len(tokens))[:count])
+    digests = (hashlib.sha256(tokens[row].tobytes()).digest() for row in range(len(tokens))[:count])
     return np.array([seen.setdefault(digest, row) for row, digest in enumerate(digests)], int)
 
 

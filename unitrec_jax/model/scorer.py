@@ -128,8 +128,8 @@ class Scorer:
         nodes = sum(len(each.tokens) for each in candidates)
         count = min(packing.round_up(nodes / NODES, self._cores), nodes // MIN_NODES)
         work = tries.even_tries(offers, max(1, count))
-        for trie, decoded in zip(work, self._side_by_side(decode, work), strict=True):
-            trie.read(*decoded, [scores])
+        for trie, (head, logs) in zip(work, self._side_by_side(decode, work), strict=True):
+            trie.read(head, logs, [scores])
         return scores
 
 
