@@ -171,9 +171,9 @@ def _heavy_calls(later: list[Line]) -> dict[str, tuple[Any, ...]]:
         "baskets of 1,000": [basket | explained] * 150,
         "5,000 candidates": users[0] | explained | {"candidates": items[:5000]},
         "filters of 10,000 values": [search | {"filter": {"price": [*range(10_000)]}}] * 30,
-        "a body of a million values": search | {"id": [0] * 690_000},
+        "a body of 200,000 objects": search | {"id": {"in": [{"a": 0}] * 200_000}},
     }
-    new = [{"item_id": f"new {n}", "text": f"{n} {long[:150]}"} for n in range(10_000)]
+    new = [{"item_id": f"new {n}", "text": f"lantern {n}"} for n in range(10_000)]
     pinned = {f"query {n}": items[n : n + 100] for n in range(2000)}
     return {name: ("rank", body) for name, body in ranked.items()} | {
         "2,048 texts to embed": ("embeddings", {"input": [f"{n} {long}" for n in range(2048)]}),

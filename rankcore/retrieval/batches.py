@@ -12,6 +12,7 @@ import scipy.sparse
 
 from rankcore.retrieval.base import SILENCE, Proposal, among
 from rankcore.retrieval.habits import Habits
+from rankcore.retrieval.memo import lazy
 from rankcore.retrieval.requests import Request
 
 NARROW = 2**14  # Up to so many items, a score for each costs less than sorting the few that count.
@@ -26,7 +27,7 @@ class Batch(list[Request]):
     def of(requests: Sequence[Request]) -> "Batch":
         return requests if isinstance(requests, Batch) else Batch(requests)
 
-    @functools.cached_property
+    @lazy
     def habits(self) -> Habits:
         return Habits([request.history for request in self])
 

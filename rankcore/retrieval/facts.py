@@ -4,7 +4,6 @@ Each fact is a function of a result's catalogue row, and is None where it does n
 """
 
 import dataclasses
-import functools
 import string
 import textwrap
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from rankcore.data.kinds import Kind
 from rankcore.data.schema import Items
 from rankcore.data.tasks import Task
 from rankcore.retrieval.habits import Habits
+from rankcore.retrieval.memo import lazy
 from rankcore.retrieval.requests import History, Request
 from rankcore.retrieval.tallies import ACTS, BUYING, Counts, Groups, Partners, Tally
 from rankcore.text import words
@@ -52,7 +52,7 @@ class Facts:
         short = textwrap.shorten(text[: 2 * TITLE_LETTERS], TITLE_LETTERS, placeholder="…")
         return f"“{text[:TITLE_LETTERS] + '…' if short == '…' else short}”"
 
-    @functools.cached_property
+    @lazy
     def anchors(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows and weights of the request's items, or else of the history's latest ones."""
         if self.request.task != Task.RECOMMEND:
@@ -62,7 +62,7 @@ class Facts:
         strongest = np.argsort(-weights, kind="stable")[:ANCHORS]
         return rows[strongest], weights[strongest]
 
-    @functools.cached_property
+    @lazy
     def _terms(self) -> set[str]:
         return set(words.analyser_for(self.keywords).terms(self.wording))
 

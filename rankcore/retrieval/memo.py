@@ -1,8 +1,8 @@
-"""A cache that the later versions of a frozen record share."""
+"""Caches: one that the later versions of a frozen record share, and one for a request's values."""
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -22,3 +22,18 @@ class Memo:
         if last is None or not all(map(operator.is_, last[0], arguments)):
             last = self._last[function] = arguments, function(*arguments)
         return last[1]
+
+
+class lazy(Generic[T]):
+    """A `functools.cached_property` for what belongs to one request.
+
+    Python 3.11's takes one lock for all instances, so a short request would wait for a long one.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: Any = None) -> T:
+        if instance is None:  # The class itself is being looked at.
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))

@@ -6,7 +6,6 @@ it is measured, with searches that are cut from those texts.
 """
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from rankcore.retrieval import patches
 from rankcore.retrieval.blend import Weights
 from rankcore.retrieval.bm25 import Bm25, Reading
 from rankcore.retrieval.dense import Dense
+from rankcore.retrieval.memo import lazy
 from rankcore.retrieval.requests import NO_ROWS, Request
 from rankcore.retrieval.retriever import Retrieved, Retriever, TextEncoder
 
@@ -93,11 +93,11 @@ class Matches:
     def _request(self) -> Request:
         return self.found.rounds[0].request
 
-    @functools.cached_property
+    @lazy
     def _reading(self) -> Reading:
         return self.retriever.reading(self._request.text)
 
-    @functools.cached_property
+    @lazy
     def _vector(self) -> np.ndarray:
         if self._request.personal:
             return self.retriever.embed([Request(Task.SEARCH, self._request.text)])[0]

@@ -1,6 +1,7 @@
 """Rules that hold for every request: a filter, blocked items, and items pinned to searches."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -43,6 +44,14 @@ class Rules(Fields):
     blocked: Ids = Field(default=[])
     pinned: Annotated[dict[str, list[str]], BeforeValidator(_pins)] = Field(default={})
 
+    @functools.cached_property
+    def pinned_by_query(self) -> dict[str, list[str]]:
+        """The pinned ids, whatever a query's case and spaces."""
+        found: dict[str, list[str]] = {}
+        for query, items in self.pinned.items():
+            found.setdefault(_plain(query), []).extend(items)
+        return found
+
 
 @dataclasses.dataclass(frozen=True)
 class InForce:
@@ -51,7 +60,8 @@ class InForce:
     conditions: Conditions
     blocked: frozenset[str]
     allowed: np.ndarray | None  # A flag for each row; None allows all.
-    pinned: dict[str, list[int]]
+    pinned: Mapping[str, list[str]]
+    rows: Mapping[str, int]
 
     @classmethod
     def of(cls, rules: Rules, catalogue: Catalogue) -> Self:
@@ -64,10 +74,7 @@ class InForce:
         if blocked := [rows[item] for item in rules.blocked if item in rows]:
             allowed = np.ones(len(catalogue.origin), bool) if allowed is None else allowed.copy()
             allowed[blocked] = False
-        pinned: dict[str, list[int]] = {}
-        for query, items in rules.pinned.items():
-            pinned.setdefault(_plain(query), []).extend(rows[i] for i in items if i in rows)
-        return cls(conditions, frozenset(rules.blocked), allowed, pinned)
+        return cls(conditions, frozenset(rules.blocked), allowed, rules.pinned_by_query, rows)
 
     def confined(self, allowed: np.ndarray | None) -> np.ndarray | None:
         """Flag the rows that both a request and the rules allow."""
@@ -77,8 +84,9 @@ class InForce:
 
     def pins(self, request: Request) -> np.ndarray:
         """Return the rows that are pinned to a search, whether or not it permits them."""
-        rows = self.pinned.get(_plain(request.text)) if request.task == Task.SEARCH else None
-        return np.array(list(dict.fromkeys(rows))) if rows else NO_ROWS
+        if request.task != Task.SEARCH or not (items := self.pinned.get(_plain(request.text))):
+            return NO_ROWS
+        return np.array([self.rows[i] for i in dict.fromkeys(items) if i in self.rows], np.int64)
 
 
 def pinned_first(rows: np.ndarray, ranking: Ranking) -> Ranking:

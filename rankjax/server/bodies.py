@@ -58,7 +58,8 @@ async def _bytes(request: Request) -> bytearray:
 
 def _parsed(body: bytearray) -> Any:
     try:
-        value = json.loads(body)
+        # Other threads can only run during the parser's calls back into Python.
+        value = json.loads(body, object_hook=(lambda each: each) if len(body) > LARGE else None)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
@@ -70,4 +71,10 @@ def _parsed(body: bytearray) -> Any:
 async def read(request: Request) -> Any:
     """Return the body's JSON value, or refuse it."""
     body = await _bytes(request)
-    return await asyncio.to_thread(_parsed, body) if len(body) > LARGE else _parsed(body)
+    request.state.is_large = len(body) > LARGE
+    return await asyncio.to_thread(_parsed, body) if is_large(request) else _parsed(body)
+
+
+def is_large(request: Request) -> bool:
+    """Return whether the body that was read is too large to look through on the event loop."""
+    return request.state.is_large

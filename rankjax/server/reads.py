@@ -1,7 +1,7 @@
 """The routes that change nothing."""
 
+import asyncio
 import functools
-import json
 from typing import Any
 
 from fastapi import Request
@@ -12,16 +12,14 @@ from rankjax.server.meters import Meters
 from rankjax.server.model import Model
 
 MAX_WAITING = 1024  # Requests of short calls.
-LONG_ANSWER = 500  # Results.
+LONG_ANSWER = 500  # Results, and entries of its `id`.
 
 
 def _written(answer: Any) -> bytes:
-    """Return an answer's JSON. The fast encoder would stop all other threads for a long one."""
     if isinstance(answer, Exception):
         return routing.dumped(routing.failure(answer))
-    if len(answer.get("results", ())) < LONG_ANSWER:
-        return routing.dumped(answer)
-    return "".join(json.JSONEncoder(separators=(",", ":")).iterencode(answer)).encode()
+    size = len(answer.get("results", ())) + work.entries(answer.get("id"))
+    return (routing.dumped if size < LONG_ANSWER else routing.dumped_gently)(answer)
 
 
 def add(
@@ -50,7 +48,9 @@ def add(
         lines, alone = (body, False) if isinstance(body, list) else ([body], True)
         if any(map(access.names_a_user, lines)):
             tokens.check_read(request.headers)
-        if sum(costs := work.of_lines(lines)) > work.SLICE:
+        large = bodies.is_large(request)
+        costs = await asyncio.to_thread(work.of_lines, lines) if large else work.of_lines(lines)
+        if sum(costs) > work.SHORT:
             do = functools.partial(written, model.predictor, alone)
             parts = await lanes.in_slices(long, short, do, work.slices(lines, costs), request)
         elif alone:
@@ -80,12 +80,14 @@ def add(
         tokens.check_read(request.headers)
         user_id = request.path_params["user_id"].strip()
         events = await other.one(lambda: model.service.events_of(user_id) if user_id else [])
-        return {"user_id": user_id, "events": events}
+        return await asyncio.to_thread(
+            routing.dumped_gently, {"user_id": user_id, "events": events}
+        )
 
     @route("GET", "/v1/rules")
     async def rules(request: Request) -> Any:
         """Gives the rules that hold for every request."""
         tokens.check_read(request.headers)
-        return model.service.rules()
+        return await other.one(lambda: routing.dumped_gently(model.service.rules()))
 
     return [short, long, other]

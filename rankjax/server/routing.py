@@ -31,6 +31,11 @@ def dumped(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
+def dumped_gently(value: Any) -> bytes:
+    """Write a large value. The fast encoder would stop all other threads until it is done."""
+    return "".join(json.JSONEncoder(separators=(",", ":")).iterencode(value)).encode()
+
+
 def _json(value: Any, status: int = 200, headers: Any = None) -> Response:
     body = value if isinstance(value, bytes) else dumped(value)
     return Response(body, status, headers, "application/json")

@@ -8,7 +8,7 @@ from rankcore.serving.schema import DEFAULT_K
 from rankjax.server import bodies
 
 T = TypeVar("T")
-SLICE = 12  # A call of more is long, and is done so much at a time.
+SHORT, SLICE = 12, 36  # A call of more than the first is long, and is done in slices of the second.
 MAX_WORK, MAX_RESULTS, MAX_CANDIDATES = 10_000, 50_000, 5_000  # Of one call.
 CHARACTERS, ENTRIES, RESULTS = 200, 50, 25  # So many make a unit.
 COSTLY = ("user_id", "history", "session", "group_by", "explain", "facets")  # Two units each.
@@ -18,6 +18,12 @@ EXPLAINED = 5  # An explained result counts so many times.
 def of_text(text: str) -> float:
     """Return the work of encoding a text. A short one is a fraction of a search."""
     return 0.25 + len(text) / CHARACTERS
+
+
+def entries(value: Any) -> int:
+    """Count the entries of a list or an object, and of those within it."""
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return sum(1 + entries(each) for each in inner)
 
 
 def _length(line: dict[str, Any], field: str) -> int:
@@ -35,7 +41,7 @@ def _results(line: dict[str, Any]) -> float:
 
 
 def _of_line(line: dict[str, Any]) -> float:
-    lists = [each for each in line.values() if isinstance(each, list)]
+    lists = [each for name, each in line.items() if isinstance(each, list) and name != "id"]
     texts = [line.get("request")]
     if "task" not in line:  # UniTRec reads each candidate beside the whole history.
         texts += [text for each in lists for text in each]
@@ -45,7 +51,7 @@ def _of_line(line: dict[str, Any]) -> float:
         1
         + 2 * sum(bool(line.get(field)) for field in COSTLY)
         + characters / CHARACTERS
-        + sum(map(len, lists)) / ENTRIES
+        + (sum(map(len, lists)) + entries(line.get("filter")) + entries(line.get("id"))) / ENTRIES
         + (results / RESULTS if "task" in line else _length(line, "candidates"))
     )
 
@@ -64,12 +70,12 @@ def of_lines(lines: Sequence[Any]) -> list[float]:
     return costs
 
 
-def slices(entries: list[T], costs: Sequence[float]) -> Iterator[list[T]]:
-    """Yield runs of entries of at most a slice's work, or else single ones."""
+def slices(parts: list[T], costs: Sequence[float]) -> Iterator[list[T]]:
+    """Yield runs of parts of at most a slice's work, or else single ones."""
     start, total = 0, 0.0
     for at, cost in enumerate(costs):
         if at > start and total + cost > SLICE:
-            yield entries[start:at]
+            yield parts[start:at]
             start, total = at, 0
         total += cost
-    yield entries[start:]
+    yield parts[start:]

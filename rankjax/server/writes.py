@@ -1,5 +1,6 @@
 """The routes that change what is served. Each answers once its change is stored."""
 
+import asyncio
 import json
 from typing import Any
 
@@ -54,9 +55,13 @@ def add(
         tokens.check_write(request.headers)
         body = await bodies.read(request)
         upsert, remove = _lists(body, bodies.MAX_EDITS, "items in an update", "upsert", "remove")
-        request_checks.text(json.dumps(upsert, ensure_ascii=False), "upsert")
-        count = await editing.one(lambda: model.write(lambda each: each.update(upsert, remove)))
-        return {"items": count}
+
+        def update() -> int:
+            for item in upsert:
+                request_checks.text(json.dumps(item, ensure_ascii=False), "upsert")
+            return model.write(lambda service: service.update(upsert, remove))
+
+        return {"items": await editing.one(update)}
 
     @route("POST", "/v1/events", shapes.EVENTS)
     async def events(request: Request) -> Any:
@@ -75,7 +80,8 @@ def add(
         """Replaces the rules that hold for every request."""
         tokens.check_write(request.headers)
         body = await bodies.read(request)
-        return await editing.one(lambda: model.write(lambda service: service.set_rules(body)))
+        stored = await editing.one(lambda: model.write(lambda service: service.set_rules(body)))
+        return await asyncio.to_thread(routing.dumped_gently, stored)
 
     @route("DELETE", "/v1/users/{user_id:path}", shapes.USER)
     async def erase(request: Request) -> Any:

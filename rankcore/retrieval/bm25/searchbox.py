@@ -1,7 +1,6 @@
 """Reads a search as shoppers type it: unfinished, misspelt or wrongly spaced."""
 
 import dataclasses
-import functools
 import itertools
 import math
 import re
@@ -13,6 +12,7 @@ from rapidfuzz.distance import Indel
 
 from rankcore.retrieval.bm25.lexicon import HALF_LETTERS, RARE, Lexicon, Split, mendable
 from rankcore.retrieval.bm25.sums import NO_SCORES, Scores, in_all
+from rankcore.retrieval.memo import lazy
 from rankcore.retrieval.requests import NO_ROWS
 from rankcore.text import words
 
@@ -117,7 +117,7 @@ class Search:
             halves = [half.only(word.split.rows).times(doubt) for half in halves]
         return [lexicon.scorer.any_of(stem(word.typed), worths), *halves]
 
-    @functools.cached_property
+    @lazy
     def parts(self) -> list[Scores]:
         """The scores whose sum is an item's."""
         return self.joined + [part for word in self.words for part in self._parts_of(word)]

@@ -235,3 +235,10 @@ def test_the_schema_names_the_routes_and_their_fields(client):
     assert {"/v1/rank", "/v1/embeddings", "/v1/items", "/health", "/metrics"} <= paths.keys()
     assert all(f'"{field}"' in json.dumps(paths["/v1/rank"]) for field in FIELDS)
     assert paths["/v1/items"]["post"]["security"] and client.get("/health").status_code == 200
+
+
+@pytest.mark.parametrize("field", ["filter", "id"])
+def test_what_is_nested_in_a_line_counts_as_work(field):
+    few, many = ({"price": {"not": [*range(count)]}} for count in (3, 1000))
+    short, long = work.of_lines([SEARCH | {field: few}, SEARCH | {field: many}])
+    assert short <= work.SHORT < long
