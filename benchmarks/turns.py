@@ -73,6 +73,8 @@ def _serve(pipe: Connection) -> None:
         pipe.send(f"not run: {entry.python} has no {error.name}")
         return
     value = np.asarray(side.check(), np.float32)
+    side = dataclasses.replace(side, check=lambda: value)  # Frees the weights that it read.
+    allocator.release_freed_memory()
     with contextlib.ExitStack() as stack:
         compiled = stack.enter_context(meters.compilations()) if entry.name == OURS else []
         for number in side.warm_up:

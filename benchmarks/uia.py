@@ -16,6 +16,7 @@ from rankcore.nn import encoders, weight_maps
 from rankcore.retrieval.bm25 import Bm25
 from rankcore.runtime import devices
 from rankcore.text import backbone as backbones
+from rankcore.train import precision
 from rankjax import settings
 from uia_jax.data import dataset
 from uia_jax.model.towers import Towers
@@ -95,12 +96,15 @@ def uia_training(side: str, options: Options) -> Side:
         loss_of = functools.partial(towers.text_loss, chunk_rows=batches.packer.chunk_rows)
         # Of the last layer, all but the keys and values is computed for CLS alone.
         last_layer = towers.spec.layer.flops_per_token - 4 * towers.spec.layer.width**2
+        rounds = precision.bfloat16_pays()
         return Side(
-            lambda: devices.jit(loss_of(train=False))(params, made[0][0]),
-            workloads.our_steps(loss_of(), config.train, params, made.__getitem__, count),
+            lambda: devices.jit(loss_of(train=False), bfloat16=rounds)(params, made[0][0]),
+            workloads.our_steps(
+                loss_of(), config.train, params, made.__getitem__, count, bfloat16=rounds
+            ),
             tuple({str(jax.tree.map(np.shape, made[n])): n // count for n in steps}.values()),
             float(3 * real * (towers.spec.flops_per_token - last_layer)),
-            "at most " + padding_note((segments < 0).mean()),
+            "at most " + padding_note((segments < 0).mean(), rounds),
             count,
             real,
         )

@@ -11,6 +11,7 @@ from benchmarks.workloads import Options, Peer, padding_note
 from rankcore.nn import weight_maps
 from rankcore.runtime import devices
 from rankcore.text import backbone as backbones
+from rankcore.train import precision
 from unitrec_jax.config import UnitrecModel, paper_training
 from unitrec_jax.model import bart, pieces, weights
 from unitrec_jax.model.framing import Candidate, History
@@ -74,12 +75,15 @@ def unitrec_training(side: str, options: Options) -> Side:
         loss = functools.partial(bart.loss, bart.UniTRec(spec), 1 + NEGATIVES)
         batch = layout(examples)
         users = np.concatenate([rows.users.ravel() for piece in batch for rows in piece[:2]])
+        rounds = precision.bfloat16_pays()
         return Side(
-            lambda: sum(devices.jit(loss)(params, piece) for piece in batch),
-            workloads.our_steps(loss, paper_training(), params, lambda _: batch, count),
+            lambda: sum(devices.jit(loss, bfloat16=rounds)(params, piece) for piece in batch),
+            workloads.our_steps(
+                loss, paper_training(), params, lambda _: batch, count, bfloat16=rounds
+            ),
             (0,),
             3 * flops,
-            padding_note((users < 0).mean()),
+            padding_note((users < 0).mean(), rounds),
             count,
             (users >= 0).sum(),
         )

@@ -86,10 +86,16 @@ def steps_of_a_round() -> int:
 
 
 def our_steps(
-    loss: Any, config: Any, params: Any, batch: Callable[[int], Any], count: int, *more: Any
+    loss: Any,
+    config: Any,
+    params: Any,
+    batch: Callable[[int], Any],
+    count: int,
+    constants: tuple[Any, ...] = (),
+    bfloat16: bool = False,
 ) -> Callable[[int], None]:
     """Return a function that takes a round of `count` of our steps, and waits for them."""
-    stepper = steps.Stepper(loss, config, SCHEDULE_STEPS, *more)
+    stepper = steps.Stepper(loss, config, SCHEDULE_STEPS, constants, bfloat16=bfloat16)
     states = [steps.fresh_state(params)]
 
     def run(number: int) -> None:
@@ -100,5 +106,5 @@ def our_steps(
     return run
 
 
-def padding_note(share: float) -> str:
-    return f"{share:.0%} padding"
+def padding_note(share: float, bfloat16: bool = False) -> str:
+    return f"{share:.0%} padding" + "; in bfloat16" * bfloat16

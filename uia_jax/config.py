@@ -144,6 +144,7 @@ class UiaConfig(RunConfig):
 def recommended() -> UiaConfig:
     """Return our recipe for a shop's own log."""
     return UiaConfig(
+        precision="auto",
         recipe="catalogue",
         serve="auto",
         data=UiaData(max_per_query=None, max_per_anchor=None),

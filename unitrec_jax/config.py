@@ -144,6 +144,7 @@ class UnitrecConfig(RunConfig):
 def recommended() -> UnitrecConfig:
     """Return our recipe for a shop's own log."""
     return UnitrecConfig(
+        precision="auto",
         data=UnitrecData(format="own"),
         model=UnitrecModel(
             fusion="weighted",

@@ -72,7 +72,7 @@ class RunConfig:
     family: ClassVar[str]
 
     seed: int = setting(0, low=0, high=2**31 - 1)
-    precision: Literal["float32", "bfloat16"] | None = setting(None, execution=True)
+    precision: Literal["auto", "float32", "bfloat16"] | None = setting(None, execution=True)
     chunk_tokens: int | None = setting(None, low=1, execution=True)  # Per device, at inference.
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
     study: StudyConfig = dataclasses.field(default_factory=StudyConfig)

@@ -129,11 +129,11 @@ def attend(
 ) -> jax.Array:
     """Apply scaled dot-product attention. A query with nothing to see gets the mean value."""
     scaled = queries_RxHxQxF * queries_RxHxQxF.shape[-1] ** -0.5
-    logits = products.in_float32("rhqf,rhkf->rhqk", scaled, memory.keys)
+    logits = products.inner(scaled, memory.keys)
     logits = logits if bias_RxHxQxK is None else logits + bias_RxHxQxK
     weights = jax.nn.softmax(jnp.where(mask_RxQxK[:, None], logits, -1e30))
     weights = drop(weights) if drop else weights
-    return jnp.einsum("rhqk,rhkf->rhqf", weights.astype(scaled.dtype), memory.values)
+    return products.dense(weights.astype(scaled.dtype), memory.values)
 
 
 class Attention(nn.Module):

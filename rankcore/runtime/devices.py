@@ -21,11 +21,12 @@ CPU_GRADIENT = {
     "xla_disable_hlo_passes": "cse_barrier_expander",
     "xla_cpu_prefer_vector_width": 512,
 }
+# For a large model: its steps come in the order that holds the least memory.
+CPU_LEAN = CPU_GRADIENT | {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # For a program of which each core runs its own: its steps stay whole and in order.
-CPU_LANE = CPU_GRADIENT | {
+CPU_LANE = CPU_LEAN | {
     "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
     "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 BEFORE_AMPERE = ("5.", "6.", "7.")  # These GPUs, such as the T4, only emulate bfloat16.
 INFERENCE_BYTES_PER_TOKEN = 2**19  # Over twice what a base-size layer needs in rows of 1,024.
@@ -65,8 +66,10 @@ def _agreed_megabytes(own: int) -> int:
 
 def compute_dtype(precision: str | None) -> str:
     """Return the precision that was asked for, or bfloat16 where the device computes in it."""
-    if precision or on_cpu():
-        return precision or "float32"
+    if precision and precision != "auto":
+        return precision
+    if on_cpu():
+        return "float32"
     capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
     return "float32" if capability.startswith(BEFORE_AMPERE) else "bfloat16"
 
@@ -129,12 +132,17 @@ def shard(tree: T) -> T:
     )
 
 
-def jit(function: Callable[..., Any], *, gather: bool = True, **options: Any) -> Any:
-    """Compile with true float32 products and, if `gather`, results that every host can read."""
+def jit(
+    function: Callable[..., Any], *, gather: bool = True, bfloat16: bool = False, **options: Any
+) -> Any:
+    """Compile with true float32 products and, if `gather`, results that every host can read.
+
+    With `bfloat16`, a CPU rounds the operands of the layers' products.
+    """
 
     @functools.wraps(function)
     def precise(*args: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("bfloat16" if bfloat16 else "highest"):
             return function(*args)
 
     if gather:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rankcore.config import TrainConfig
 from rankcore.runtime.devices import Params
 from rankcore.train import optimizer, steps
 
@@ -25,3 +26,7 @@ class Objective:
     groups: optimizer.Groups = optimizer.USUAL_GROUPS
     triples: int | None = None  # How many it trains on, if that is its kind of example.
     validation_flops: float = 0.0  # Where they are many, as when it indexes a catalogue.
+    bfloat16: bool = False  # Whether a CPU multiplies in it, as `precision.in_bfloat16` decides.
+
+    def stepper(self, config: TrainConfig, count: int) -> steps.Stepper:
+        return steps.Stepper(self.loss, config, count, self.constants, self.groups, self.bfloat16)

@@ -18,7 +18,7 @@ from rankcore.io import files, records
 from rankcore.run import logbook
 from rankcore.run.weights import WeightsId
 from rankcore.run.workdir import Workdir
-from rankcore.runtime import hosts, interrupts, progress, rehearsal
+from rankcore.runtime import allocator, hosts, interrupts, progress, rehearsal
 from rankcore.train import budgets, optimizer, steps, timing
 from rankcore.train.objective import Objective, Validate
 
@@ -55,9 +55,7 @@ class Phase:
         self.workdir, self.number, self.title = workdir, number, title
         self.config, self.objective = config, objective
         self.folder = workdir / f"checkpoints/phase{number}"
-        self.stepper = steps.Stepper(
-            objective.loss, config, 1, objective.constants, objective.groups
-        )
+        self.stepper = objective.stepper(config, 1)
         self.unread: list[tuple[int, jax.Array, jax.Array]] = []
         self.validations: list[tuple[int, float]] = []
         self.closing = contextlib.ExitStack()
@@ -161,9 +159,11 @@ class Phase:
         self.checkpoints.save(self.step, self.state, notes)
 
     def run(self) -> None:
-        objective, config = self.objective, self.config
         if not self.resume():
             self.begin()
+        self.objective = dataclasses.replace(self.objective, initial={})  # The state has a copy.
+        allocator.release_freed_memory()
+        objective, config = self.objective, self.config
         self.stepper.steps = self.steps
         profiled = self.step + PROFILED_STEPS.start
         validate_every = budgets.validate_every(config, self.steps, objective.steps_per_epoch)

@@ -16,12 +16,39 @@ from rankcore.train import optimizer
 from rankcore.train.text_losses import SlicedGradient, TextLoss
 
 Loss = Callable[..., jax.Array]  # Of the parameters, a piece of a batch, and any constants.
+LEAN_FROM_BYTES = 2 * 10**8  # Of the weights. From here a CPU puts memory before concurrency.
 
 
-def _gradient(loss: Loss) -> Any:
+def _gradient(loss: Loss, bfloat16: bool) -> Any:
     if isinstance(loss, TextLoss) and devices.on_cpu() and devices.count() == 1:
-        return SlicedGradient(loss)
-    return devices.jit(jax.value_and_grad(loss), compiler_options=devices.gradient_options())
+        return SlicedGradient(loss, bfloat16)
+    options = devices.gradient_options()
+    return devices.jit(jax.value_and_grad(loss), bfloat16=bfloat16, compiler_options=options)
+
+
+class LeanGradient:
+    """The loss and gradient of a large model's pieces on a CPU, summed in place."""
+
+    def __init__(self, loss: Loss, bfloat16: bool) -> None:
+        def added(total: Any, *arguments: Any) -> Any:
+            return jax.tree.map(jnp.add, total, jax.value_and_grad(loss)(*arguments))
+
+        jit = functools.partial(devices.jit, bfloat16=bfloat16, compiler_options=devices.CPU_LEAN)
+        self._alone, self._added = jit(jax.value_and_grad(loss)), jit(added, donate_argnums=0)
+        self._zeros = jit(lambda params: (jnp.zeros(()), jax.tree.map(jnp.zeros_like, params)))
+
+    def __call__(self, params: Params, pieces: Sequence[Any], *constants: Any) -> Any:
+        if len(pieces) == 1:
+            return self._alone(params, devices.shard(pieces[0]), *constants)
+        total = self._zeros(params)
+        for piece in pieces:
+            jax.block_until_ready(total)  # Or each queued piece would hold its activations.
+            total = self._added(total, params, devices.shard(piece), *constants)
+        return total
+
+    def device_bytes(self, params: Params, piece: Any, *constants: Any) -> int:
+        total = jax.eval_shape(self._zeros, params)
+        return devices.working_bytes(self._added, total, params, devices.shard(piece), *constants)
 
 
 class Stepper:
@@ -34,14 +61,21 @@ class Stepper:
         steps: int,
         constants: tuple[Any, ...] = (),
         groups: optimizer.Groups = optimizer.USUAL_GROUPS,
+        bfloat16: bool = False,
     ) -> None:
         self.steps, self._config, self._constants = steps, config, devices.replicate(constants)
-        self.gradient = _gradient(loss)
+        self.gradient, self._lean = _gradient(loss, bfloat16), LeanGradient(loss, bfloat16)
         update = functools.partial(optimizer.update, config, groups=groups)
         self._update = devices.jit(update, donate_argnums=1)
         self._add = devices.jit(functools.partial(jax.tree.map, jnp.add), donate_argnums=0)
 
+    def _is_lean(self, params: Params) -> bool:
+        whole = devices.on_cpu() and not isinstance(self.gradient, SlicedGradient)
+        return whole and devices.size(params) >= LEAN_FROM_BYTES
+
     def accumulate(self, params: Params, pieces: Sequence[Any]) -> tuple[jax.Array, Params]:
+        if self._is_lean(params):
+            return self._lean(params, pieces, *self._constants)
         total = self.gradient(params, devices.shard(pieces[0]), *self._constants)
         for piece in pieces[1:]:
             jax.block_until_ready(total)  # Or each queued piece would hold a gradient's memory.
@@ -51,13 +85,16 @@ class Stepper:
     def device_bytes(self, state: optimizer.State, pieces: Sequence[Any]) -> int:
         """Return what this step needs of one device, by XLA's analysis of its programs."""
         piece = max(pieces, key=devices.size)
+        held = devices.size((state, self._constants))
+        if self._is_lean(state.params):
+            return held + self._lean.device_bytes(state.params, piece, *self._constants)
         if isinstance(self.gradient, SlicedGradient):
             own = self.gradient.device_bytes(state.params, piece)
         else:
             arguments = state.params, devices.shard(piece), *self._constants
             own = devices.working_bytes(self.gradient, *arguments)
         summed = devices.size(state.params) * (len(pieces) > 1)
-        return devices.size((state, self._constants)) + own + summed
+        return held + own + summed
 
     def update(self, state: optimizer.State, grads: Params) -> tuple[optimizer.State, jax.Array]:
         # The span is an argument, so that a budget can be settled after the step is compiled.
@@ -75,8 +112,12 @@ class Stepper:
 def fresh_state(params: Params) -> optimizer.State:
     """Return a state on the devices. It holds a copy of `params`, since steps consume it."""
     shapes = jax.eval_shape(optimizer.initial_state, params)  # Compiling it would take a second.
-    adam = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes.adam)
-    return devices.replicate(optimizer.State(jax.tree.map(np.array, params), adam))
+    adam = jax.tree.map(lambda each: np.broadcast_to(each.dtype.type(0), each.shape), shapes.adam)
+    # One array at a time, or the host would hold a second copy of the whole state.
+    return jax.tree.map(
+        lambda each: jax.block_until_ready(devices.replicate(np.array(each))),
+        optimizer.State(params, adam),
+    )
 
 
 def check_batch(config: TrainConfig, examples: int, section: str = "train") -> None:

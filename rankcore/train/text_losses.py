@@ -1,15 +1,16 @@
 """Losses that read texts only through their vectors, and the gradient that a CPU takes of them.
 
 A CPU compiles slowly and has a small cache. So it encodes a large batch a slice of rows at a time,
-and two programs then serve every tower and every size of batch. Slices run side by side, in a lane
-for each core: cores that share one slice spend a third of their time on each other.
+and two programs for each width of row then serve every tower and every size of batch. Slices run
+side by side, in a lane for each core: cores that share one slice spend a third of their time on
+each other.
 """
 
 import concurrent.futures
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -17,16 +18,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rankcore.nn import encoders
+from rankcore.nn import encoders, products
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
+from rankcore.train import slices
+from rankcore.train.slices import Slice
 
-SLICE_TOKENS = 256  # Keeps a layer's activations in a core's own cache.
 MAX_LANES = 8  # Each holds a gradient of its own.
 MIN_SLICES = 8  # A smaller batch goes whole, since filling up its last slice would cost too much.
-# Only these are kept for the backward pass. The rest is as quick to compute again as to read.
-PRODUCTS = jax.checkpoint_policies.dots_saveable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,34 +52,8 @@ class TextLoss:
         return self.of_vectors(params, self.vectors(params, piece), piece)
 
 
-@dataclasses.dataclass
-class Slice:
-    tower: str
-    rows: packing.Rows
-    kept: bool  # Whether there is room for its activations. If not, it is encoded twice.
-    pullback: Any = None  # Holds them.
-
-
-def _sliced(
-    texts: Mapping[str, packing.Packed], chunk_rows: int | None
-) -> tuple[list[Slice], np.ndarray]:
-    """Return the towers' rows in slices of one size, and each text's place among their slots."""
-    first, room = next(iter(texts.values())).rows, chunk_rows or np.inf
-    width, slots = first.tokens.shape[1], first.starts.shape[1]
-    size = int(min(room, max(1, SLICE_TOKENS // width)))
-    slices: list[Slice] = []
-    places = []
-    for name, packed in texts.items():
-        places.append(packed.places + len(slices) * size * slots)
-        # The last slice is filled up with rows that nothing reads.
-        for start in range(0, _used_rows(packed), size):
-            rows = (array.take(range(start, start + size), 0, mode="clip") for array in packed.rows)
-            slices.append(Slice(name, packing.Rows(*rows), (len(slices) + 1) * size <= room))
-    return slices, np.concatenate(places)
-
-
 def _goes_whole(piece: Any) -> bool:
-    return sum(packed.rows.tokens.size for packed in piece.texts) < MIN_SLICES * SLICE_TOKENS
+    return sum(packed.rows.tokens.size for packed in piece.texts) < MIN_SLICES * slices.TOKENS
 
 
 def _used_rows(packed: packing.Packed) -> int:
@@ -91,7 +65,7 @@ def shortened(piece: Any, share: float) -> tuple[Any, float]:
     texts = []
     for packed in piece.texts:
         width, slots = packed.rows.tokens.shape[1], packed.rows.starts.shape[1]
-        count = max(round(share * _used_rows(packed)), MIN_SLICES * SLICE_TOKENS // width, 1)
+        count = max(round(share * _used_rows(packed)), MIN_SLICES * slices.TOKENS // width, 1)
         rows = packing.Rows(*(array[:count] for array in packed.rows))
         texts.append(packing.Packed(rows, packed.places % (count * slots)))
     kept, whole = (sum(map(_used_rows, each)) for each in (texts, piece.texts))
@@ -101,9 +75,9 @@ def shortened(piece: Any, share: float) -> tuple[Any, float]:
 class SlicedGradient:
     """`jax.value_and_grad` of a `TextLoss`, for one device."""
 
-    def __init__(self, loss: TextLoss) -> None:
+    def __init__(self, loss: TextLoss, bfloat16: bool = False) -> None:
         def forward(tower: Params, rows: packing.Rows) -> tuple[jax.Array, Any]:
-            @functools.partial(jax.checkpoint, policy=PRODUCTS, prevent_cse=False)
+            @functools.partial(jax.checkpoint, policy=products.KEPT, prevent_cse=False)
             def encode(tower: Params) -> Any:
                 return loss.model.apply({"params": tower}, rows, loss.train)
 
@@ -116,8 +90,10 @@ class SlicedGradient:
             pullback.args_res = [tower]
             return jax.tree.map(jnp.add, total, *pullback(cotangent))
 
-        jit = functools.partial(devices.jit, compiler_options=devices.gradient_options())
-        in_lane = functools.partial(devices.jit, compiler_options=devices.CPU_LANE)
+        jit = functools.partial(
+            devices.jit, bfloat16=bfloat16, compiler_options=devices.CPU_GRADIENT
+        )
+        in_lane = functools.partial(jit, compiler_options=devices.CPU_LANE)
         self._loss, self._whole = loss, jit(jax.value_and_grad(loss))
         self._forward, self._backward = in_lane(forward), in_lane(backward, donate_argnums=0)
         self._head = jit(jax.value_and_grad(loss.of_vectors, argnums=(0, 1)))
@@ -127,7 +103,7 @@ class SlicedGradient:
     def _encode(self, params: Params, part: Slice) -> np.ndarray:
         vectors, pullback = self._forward(params[part.tower], part.rows)
         part.pullback = pullback if part.kept else None
-        return np.asarray(vectors)
+        return np.asarray(vectors).reshape(part.rows.starts.size, -1)
 
     def _pull_back(self, params: Params, lane: Sequence[tuple[Slice, np.ndarray]]) -> Params:
         """Return the gradients of the towers that the lane's slices belong to."""
@@ -137,7 +113,8 @@ class SlicedGradient:
             total = totals.get(part.tower) or self._zeros(tower)
             pullback = part.pullback or self._forward(tower, part.rows)[1]
             part.pullback = None
-            totals[part.tower] = self._backward(total, tower, pullback, cotangent)
+            by_row = cotangent.reshape(*part.rows.starts.shape, -1)
+            totals[part.tower] = self._backward(total, tower, pullback, by_row)
             jax.block_until_ready(totals)  # Or queued slices would hold their activations.
         return totals
 
@@ -146,10 +123,11 @@ class SlicedGradient:
         if _goes_whole(piece):
             return devices.working_bytes(self._whole, params, devices.shard(piece))
         texts = dict(zip(self._loss.towers, piece.texts, strict=True))
-        slices, _ = _sliced(texts, self._loss.chunk_rows)
-        kept, tower = sum(part.kept for part in slices), params[slices[0].tower]
-        each = devices.size(self._forward.eval_shape(tower, slices[0].rows))
-        lane = devices.working_bytes(self._forward, tower, slices[0].rows) + devices.size(tower)
+        parts, _ = slices.cut(texts, self._loss.chunk_rows)
+        widest = max(parts, key=lambda part: part.rows.tokens.shape[1])
+        kept, tower = sum(part.kept for part in parts), params[widest.tower]
+        each = devices.size(self._forward.eval_shape(tower, widest.rows))
+        lane = devices.working_bytes(self._forward, tower, widest.rows) + devices.size(tower)
         return kept * each + min(devices.cores(), MAX_LANES, kept) * lane + devices.size(params)
 
     def __call__(self, params: Params, piece: Any) -> tuple[jax.Array, Params]:
@@ -157,15 +135,16 @@ class SlicedGradient:
             return self._whole(params, piece)
         texts = dict(zip(self._loss.towers, jax.tree.map(np.asarray, piece.texts), strict=True))
         others = {name: part for name, part in params.items() if name not in texts}
-        slices, places = _sliced(texts, self._loss.chunk_rows)
-        lanes = min(devices.cores(), MAX_LANES, sum(part.kept for part in slices))
+        parts, places = slices.cut(texts, self._loss.chunk_rows)
+        lanes = min(devices.cores(), MAX_LANES, sum(part.kept for part in parts))
         with concurrent.futures.ThreadPoolExecutor(lanes) as pool:
-            vectors = np.stack(list(pool.map(functools.partial(self._encode, params), slices)))
-            by_slot = vectors.reshape(-1, vectors.shape[-1])
+            vectors = list(pool.map(functools.partial(self._encode, params), parts))
+            by_slot = np.concatenate(vectors)
             loss, (grads, by_text) = self._head(others, by_slot[places], piece._replace(texts=None))
             cotangents = np.zeros_like(by_slot)
             np.add.at(cotangents, places, by_text)
-            work = list(zip(slices, cotangents.reshape(vectors.shape), strict=True))
+            by_slice = np.split(cotangents, np.cumsum([len(each) for each in vectors[:-1]], 0, int))
+            work = list(zip(parts, by_slice, strict=True))
             # Lanes have fixed shares, so that sums come in one order and a resume is exact.
             ends = [len(work) * lane // lanes for lane in range(lanes + 1)]
             shares = [work[start:end] for start, end in itertools.pairwise(ends)]

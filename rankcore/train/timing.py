@@ -90,7 +90,7 @@ def check_affordable(
     if as_steps * max(step_flops / SLOWEST_FLOPS, SLOWEST_STEP_SECONDS) <= limit:
         return
     progress.say("Timing a few steps, since this may take long on a CPU.")
-    stepper = steps.Stepper(objective.loss, config, count, objective.constants, objective.groups)
+    stepper = objective.stepper(config, count)
     _, each = Stopwatch(objective, stepper, steps.fresh_state(objective.initial)).measure()
     if hosts.agree(as_steps * each > limit):
         raise TooLong(

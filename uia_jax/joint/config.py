@@ -37,6 +37,7 @@ class JointConfig(RunConfig):
 
     family = "uia_joint"
 
+    precision: Literal["auto", "float32", "bfloat16"] | None = setting("auto", execution=True)
     train: TrainConfig = dataclasses.field(default_factory=recommended_training)
     data: uia.Reading = dataclasses.field(default_factory=uia.Reading)
     model: uia.UiaModel = dataclasses.field(default_factory=_model)

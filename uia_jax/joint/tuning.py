@@ -13,7 +13,7 @@ from rankcore.nn.sequence import items
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
-from rankcore.train import loop, memory, optimizer
+from rankcore.train import loop, memory, optimizer, precision
 from rankcore.train.text_losses import TextLoss
 from uia_jax.joint import loss
 from uia_jax.joint.batches import Batch, Batches
@@ -84,12 +84,14 @@ def objective(
         queries, candidates = white[: len(batch.queries)], white[len(batch.queries) :]
         return loss.of_texts(config.joint, params[NETWORK], batch, candidates, queries)
 
+    flops = packer.typical_tokens * towers.spec.flops_per_token
     return loop.Objective(
         initial,
         TextLoss(towers.spec.module(towers.remat), towers.names, of_vectors, packer.chunk_rows),
         with_texts,
         batches.order.steps_per_epoch,
-        packer.typical_tokens * towers.spec.flops_per_token,
+        flops,
         validate,
         groups=GROUPS,
+        bfloat16=precision.in_bfloat16(context.workdir, config.precision, flops),
     )

@@ -18,7 +18,7 @@ from rankcore.run.weights import WeightsId
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
-from rankcore.train import loop, memory, optimizer
+from rankcore.train import loop, memory, optimizer, precision
 from rankcore.train.text_losses import TextLoss
 from uia_jax.evaluation import queries
 from uia_jax.model import heads
@@ -163,9 +163,8 @@ def with_towers(
     thousands of items, and validation need not index anew. That is what a CPU can afford.
     """
     tuning, tokens, backbone = fitting.tuning, context.dataset.tokens, context.workdir.backbone
-    towers = Towers.of(
-        tuning.model, backbone, context.encoders.execution.precision, tuning.train.remat
-    )
+    asked = context.encoders.execution.precision
+    towers = Towers.of(tuning.model, backbone, asked, tuning.train.remat)
     stored, seed = context.weights.load(tuning.model, start), (tuning.mining.seed, phase)
     initial = stored if both else {"heads": stored["heads"], "request": stored[towers.names[0]]}
     frame = Framer(backbone.tokenizer, False)
@@ -204,12 +203,14 @@ def with_towers(
 
     network, names = towers.spec.module(towers.remat), towers.names if both else ["request"]
     validate, fixed = stages.validator(context, tuning), devices.replicate(stored)
+    flops = packer.typical_tokens * towers.spec.flops_per_token
     return loop.Objective(
         initial,
         TextLoss(network, names, of_vectors, packer.chunk_rows),
         batch,
         draws.steps_per_epoch,
-        packer.typical_tokens * towers.spec.flops_per_token,
+        flops,
         None if validate is None else lambda params: validate(fixed | params),
         groups=GROUPS,
+        bfloat16=precision.in_bfloat16(context.workdir, asked, flops),
     )

@@ -10,7 +10,7 @@ from rankcore.run import logbook
 from rankcore.run.weights import UNTUNED, WeightsId
 from rankcore.runtime import devices, hosts
 from rankcore.runtime.devices import Params
-from rankcore.train import budgets, loop, losses, steps, timing
+from rankcore.train import budgets, loop, losses, precision, steps, timing
 from uia_jax.evaluation import queries
 from uia_jax.model.towers import NO_LABEL, Towers
 from uia_jax.rank.retrieval import Retriever
@@ -94,21 +94,22 @@ def _objective(
     context: TrainingContext, tuning: Tuning, phase: int, params: Params, mined: Triples
 ) -> loop.Objective:
     backbone, dataset = context.workdir.backbone, context.dataset
-    towers = Towers.of(
-        tuning.model, backbone, context.encoders.execution.precision, tuning.train.remat
-    )
+    asked = context.encoders.execution.precision
+    towers = Towers.of(tuning.model, backbone, asked, tuning.train.remat)
     steps.check_batch(tuning.train, len(mined.task))
     batches = Batches(tuning, towers, backbone.tokenizer, dataset, mined, phase)
+    flops = batches.packer.typical_tokens * towers.spec.flops_per_token
     return loop.Objective(
         params,
         towers.text_loss(chunk_rows=batches.packer.chunk_rows),
         batches,
         batches.order.steps_per_epoch,
-        batches.packer.typical_tokens * towers.spec.flops_per_token,
+        flops,
         validator(context, tuning),
         triples=len(mined.task),
         validation_flops=float(dataset.tokens.offsets[dataset.item_count])
         * towers.spec.flops_per_token,
+        bfloat16=precision.in_bfloat16(context.workdir, asked, flops),
     )
 
 

@@ -11,7 +11,7 @@ from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices, progress, rehearsal
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
-from rankcore.train import loop
+from rankcore.train import loop, precision
 from unitrec_jax.config import UnitrecConfig
 from unitrec_jax.data.corpus import Corpus, Impressions
 from unitrec_jax.evaluation import judging
@@ -70,6 +70,11 @@ class _Run:
         if self.model.choose_engine(params, sample) != before:
             self._kept.clear()
         return self.model.engine
+
+    def _release(self) -> None:
+        """Free what scoring holds, which training would make stale."""
+        if isinstance(self.model, Recommender):
+            self.model.release()
 
     def _scores(self, params: Params, asked: Sequence[Asked]) -> list[Scores]:
         def stand_in(each: Asked, other: Scores) -> Scores:
@@ -140,15 +145,17 @@ class _Run:
             return {"fusion": self.fit(scoring)}
         return {"fusion": self.fit(scoring) or fusion.UNFITTED, "fusion_of_two": self.fit(two)}
 
-    def objective(self, initial: Params) -> loop.Objective:
+    def objective(self, workdir: Workdir, initial: Params) -> loop.Objective:
         examples = Examples(self.corpus, self.config)
         recipe = self.model.recipe([examples(step) for step in range(packing.SAMPLE_BATCHES)])
         frozen = devices.replicate({name: initial[name] for name in self.model.frozen})
         self.choose_engine(initial)
+        self._release()
 
         def validate(params: Params) -> float:
             scoring = self.scoring(frozen | params)
             outcomes = self.valid.rank(self.scorer(scoring, self.fit(scoring)))
+            self._release()
             return judging.selection_score(self.valid.measure(outcomes))
 
         return loop.Objective(
@@ -160,6 +167,7 @@ class _Run:
             validate if self.valid.rows else None,
             (frozen,),
             recipe.groups,
+            bfloat16=precision.in_bfloat16(workdir, self.config.precision, recipe.forward_flops),
         )
 
 
@@ -169,7 +177,9 @@ def train(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Sc
         similarity.add(config, corpus, workdir.path)
     run = _Run(config, workdir, corpus)
     initial = run.model.initial_params
-    name = trained = stages.train(config, workdir, initial, lambda: run.objective(initial()))
+    name = trained = stages.train(
+        config, workdir, initial, lambda: run.objective(workdir, initial())
+    )
     params = workdir.weights.load(name)
     if any(part not in params for part in run.model.frozen):
         name, params = WHOLE, initial() | params

@@ -14,9 +14,11 @@ import jax.numpy as jnp
 import optax
 
 from rankcore.nn import layers, products
+from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.train.losses import Loss
 from unitrec_jax.config import UnitrecModel
+from unitrec_jax.model import windows
 from unitrec_jax.model.rows import DecoderRows, EncoderRows, Readout
 
 POSITION_OFFSET = 2
@@ -88,6 +90,7 @@ class Piece(NamedTuple):
     candidates: DecoderRows
     readout: Readout
     weights: Any  # [R, examples of a row]: one over the batch size, or 0.
+    windows: Any = None  # What the local layers attend to, if not the whole row.
 
 
 class DecoderLayer(nn.Module):
@@ -120,9 +123,15 @@ class UniTRec(nn.Module):
     spec: BartSpec
     remat: bool = False
 
+    @nn.nowrap
+    def _recomputed(self, layer: type[nn.Module], *methods: str) -> Any:
+        """Return the kind of layer that keeps less for the backward pass, where that is wanted."""
+        if not (self.remat or devices.on_cpu()):
+            return layer
+        return nn.remat(layer, policy=None if self.remat else products.KEPT, methods=methods)
+
     def setup(self) -> None:
         spec, encoder, decoder = self.spec, self.spec.encoder, self.spec.decoder
-        wrap: Any = nn.remat if self.remat else lambda layer: layer
         self.words = encoder.table(spec.vocabulary, "words")
         self.encoder_positions = encoder.table(
             spec.positions + POSITION_OFFSET, "encoder_positions"
@@ -135,14 +144,16 @@ class UniTRec(nn.Module):
         )
         self.encoder_norm = encoder.norm("encoder_norm")
         self.decoder_norm = decoder.norm("decoder_norm")
-        self.encoder = [wrap(layers.EncoderLayer)(encoder) for _ in range(spec.encoder_depth)]
-        self.decoder = [wrap(DecoderLayer)(decoder) for _ in range(spec.decoder_depth)]
+        layer = self._recomputed(windows.EncoderLayer, "__call__", "within_turns")
+        self.encoder = [layer(encoder) for _ in range(spec.encoder_depth)]
+        layer = self._recomputed(DecoderLayer, "__call__")
+        self.decoder = [layer(decoder) for _ in range(spec.decoder_depth)]
         if spec.discriminative:
             self.score_head = nn.Dense(1, use_bias=False, kernel_init=layers.INIT)
         if spec.perplexity:
             self.temperature = self.param("temperature", nn.initializers.ones, (1,))
 
-    def encode(self, rows: EncoderRows) -> list[layers.Memory]:
+    def encode(self, rows: EncoderRows, windows_BxW: Any = None) -> list[layers.Memory]:
         """Return each decoder layer's keys and values of the histories, for all candidates."""
         x = self.encoder_norm(
             self.words(rows.tokens) * self.spec.embedding_scale
@@ -152,7 +163,10 @@ class UniTRec(nn.Module):
         self.sow("intermediates", "encoder_states", x)
         for depth, layer in enumerate(self.encoder):
             segments = rows.turns if depth < self.spec.local_layers else rows.users
-            x = layer(x, x, layers.segment_mask(segments, segments))
+            if depth < self.spec.local_layers and windows_BxW is not None:
+                x = layer.within_turns(x, segments, windows_BxW)
+            else:
+                x = layer(x, x, layers.segment_mask(segments, segments))
             self.sow("intermediates", "encoder_states", x)
         return [layer.remember(x) for layer in self.decoder]
 
@@ -189,9 +203,10 @@ class UniTRec(nn.Module):
         return discriminative, perplexity
 
     def __call__(
-        self, histories: EncoderRows, candidates: DecoderRows, readout: Readout
+        self, histories: EncoderRows, candidates: DecoderRows, readout: Readout, windows: Any = None
     ) -> tuple[Any, Any]:
-        return self.read(self.decode(self.encode(histories), histories.users, candidates), readout)
+        memories = self.encode(histories, windows)
+        return self.read(self.decode(memories, histories.users, candidates), readout)
 
 
 def log_probabilities(
@@ -201,7 +216,7 @@ def log_probabilities(
     words = words_VxD.astype(states_RxCxD.dtype)
 
     def chunk(part: tuple[jax.Array, jax.Array]) -> jax.Array:
-        logits = products.in_float32("rcd,vd->rcv", part[0], words)
+        logits = products.inner(part[0], words)
         wanted = jnp.take_along_axis(logits, part[1][..., None], -1)[..., 0]
         return wanted - jax.nn.logsumexp(logits, -1)
 
@@ -239,7 +254,7 @@ def losses(
     model: UniTRec, choices: int, params: Params, piece: Piece, criterion: Loss = CROSS_ENTROPY
 ) -> dict[str, jax.Array]:
     """Return each head's loss for the click among an example's `choices` candidates."""
-    scores: Any = model.apply({"params": params}, piece.histories, piece.candidates, piece.readout)
+    scores: Any = model.apply({"params": params}, *piece[:3], piece.windows)
     logits = {}
     if model.spec.discriminative:
         logits["discriminative"] = scores[0]

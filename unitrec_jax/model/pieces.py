@@ -10,11 +10,11 @@ import numpy as np
 from rankcore.runtime import devices
 from rankcore.text import packing
 from rankcore.train import memory
-from unitrec_jax.model import rows
+from unitrec_jax.model import rows, windows
 from unitrec_jax.model.bart import BartSpec, Piece
 from unitrec_jax.model.framing import Candidate, History
 
-ALIGNMENT = 16
+ALIGNMENT, CPU_ALIGNMENT = 16, 4  # A CPU has no tiles to fill.
 CPU_CHUNK_TOKENS, ACCELERATOR_CHUNK_TOKENS = 2304, 8192
 SCALES = np.arange(1, 6.01, 0.25)  # Row sizes to try, in mean examples.
 PIECE_OVERHEAD_TOKENS = 64  # Adding a piece's gradient costs about as much as so many tokens.
@@ -54,6 +54,7 @@ class Layout:
     capacity: tuple[int, ...]  # Of a row, like `Example.size`. It doubles for an example too large.
     rows_per_device: int
     longest_history: int
+    reach: int | None = None  # Between a usual turn's ends. None: local layers take whole rows.
 
     def _capacity(self, level: int) -> np.ndarray:
         capacity = np.array(self.capacity) << level
@@ -78,8 +79,15 @@ class Layout:
             pieces += [(self._capacity(level), count, members[at : at + count]) for at in starts]
         return pieces
 
+    def _with_windows(self, piece: Piece) -> Piece:
+        if not (reach := self.reach):
+            return piece
+        while reach < piece.histories.local_positions.max():
+            reach *= 2
+        return piece._replace(windows=windows.around(piece.histories.tokens.shape[1], reach))
+
     def __call__(self, examples: Sequence[Example]) -> list[Piece]:
-        return [
+        cut = (
             piece(
                 [[examples[at] for at in row] for row in members],
                 count,
@@ -87,7 +95,8 @@ class Layout:
                 len(examples),
             )
             for capacity, count, members in self.plan(np.array([e.size for e in examples]))
-        ]
+        )
+        return list(map(self._with_windows, cut))
 
 
 def _fitting_tokens(spec: BartSpec, longest_history: int) -> int:
@@ -120,10 +129,13 @@ def fit(
             count * spec.flops(*capacity.tolist()) + overhead for capacity, count, _ in plans
         )
 
+    turns = (example.history.local_positions.max() for batch in samples for example in batch)
+    reach = packing.round_up(max(1, *turns), ALIGNMENT) if devices.on_cpu() else None
+    alignment = CPU_ALIGNMENT if devices.on_cpu() else ALIGNMENT
     layouts: list[Layout] = []
     for scale in SCALES:
-        capacity = tuple(packing.round_up(size, ALIGNMENT) for size in mean * scale)
-        single = Layout(capacity, 1, longest_history)
+        capacity = tuple(packing.round_up(size, alignment) for size in mean * scale)
+        single = Layout(capacity, 1, longest_history, reach)
         needed = max(len(single.plan(sizes)) for sizes in batches)
         if layouts and capacity[0] + capacity[1] > widest:
             break

@@ -95,6 +95,10 @@ class Recommender:
                 self.engine = "onnx"
         return self.engine
 
+    def release(self) -> None:
+        """Free the ONNX scorer and the weights that it was written from."""
+        self._started = None
+
     def warm(self, params: Params) -> None:
         if self.engine in ONNX_ENGINES:
             self._scorer(params)

@@ -33,10 +33,17 @@ def test_bfloat16_products_stay_bfloat16_in_the_backward_pass(family, monkeypatc
 
 
 @pytest.mark.parametrize(
-    "ours", [products.dense, functools.partial(products.in_float32, "rwd,de->rwe")]
+    ("ours", "shape", "derivative"),
+    [
+        (functools.partial(products.in_float32, "rwd,de->rwe"), (4, 5), jax.jacrev),
+        (products.dense, (4, 5), jax.jacrev),
+        (products.dense, (2, 4, 1), jax.jacrev),
+        (products.dense, (4, 5), jax.jacfwd),
+        (lambda a, b: products.inner(a, b.mT), (2, 4, 5), jax.jacrev),
+    ],
 )
-def test_a_product_has_the_usual_derivatives(ours):
+def test_a_product_has_the_usual_derivatives(ours, shape, derivative):
     rng = np.random.default_rng(0)
-    operands = rng.normal(size=(2, 3, 4)).astype("f"), rng.normal(size=(4, 5)).astype("f")
-    found, expected = (jax.jit(jax.jacrev(f, (0, 1)))(*operands) for f in (ours, jnp.matmul))
+    operands = rng.normal(size=(2, 3, 4)).astype("f"), rng.normal(size=shape).astype("f")
+    found, expected = (jax.jit(derivative(f, (0, 1)))(*operands) for f in (ours, jnp.matmul))
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-6), found, expected)

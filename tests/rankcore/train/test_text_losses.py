@@ -4,13 +4,14 @@ import dataclasses
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 from benchmarks import meters
 from rankcore.nn import encoders
 from rankcore.runtime import devices
 from rankcore.text import backbone, packing
-from rankcore.train import text_losses
+from rankcore.train import slices, text_losses
 from rankjax import models
 from rankjax.cli import demo
 from tests import helpers
@@ -35,7 +36,7 @@ def parts(bert_folder):
 
 @pytest.fixture(autouse=True)
 def small_slices(monkeypatch):
-    monkeypatch.setattr(text_losses, "SLICE_TOKENS", 128)
+    monkeypatch.setattr(slices, "TOKENS", 128)
     monkeypatch.setattr(text_losses, "MIN_SLICES", 4)
     monkeypatch.setattr(devices, "cores", lambda: 3)
 
@@ -58,6 +59,14 @@ def test_it_is_the_whole_batch_gradient_with_dropout_and_repeated_texts(parts, c
     helpers.assert_close_to_largest(flat(sliced), flat(whole), 1e-5)
 
 
+def test_in_bfloat16_it_is_near_the_exact_gradient(parts):
+    loss, params, batch_of = parts
+    exact, rounded = (
+        text_losses.SlicedGradient(loss, each)(params, batch_of(2))[1] for each in (False, True)
+    )
+    assert 1e-4 < optax.tree.norm(optax.tree.sub(rounded, exact)) / optax.tree.norm(exact) < 5e-2
+
+
 def test_a_batch_of_another_size_compiles_nothing(parts):
     loss, params, batch_of = parts
     gradient, (small, large) = text_losses.SlicedGradient(loss), map(batch_of, (1, 3))
@@ -66,6 +75,19 @@ def test_a_batch_of_another_size_compiles_nothing(parts):
     with meters.compilations() as compiled:
         gradient(params, large)
     assert not compiled
+
+
+def test_only_long_texts_get_wide_rows_and_every_text_keeps_its_place():
+    lengths = [200, 70, 65, *[20] * 40]
+    texts = [packing.Text(np.arange(n) + key, key % 2, key) for key, n in enumerate(lengths)]
+    asked = [*texts[::-1], texts[1]]
+    parts, places = slices.cut({"item": packing.Packer.fit([[asked]], 256, None)([asked])[0]}, None)
+    assert [part.rows.tokens.shape[1] for part in parts] == [256, 128, 128, *[64] * 6]
+    slots = [(p.rows, *at) for p in parts for at in np.ndindex(p.rows.starts.shape)]
+    for text, (rows, row, slot) in zip(asked, (slots[place] for place in places), strict=True):
+        own = rows.segments[row] == slot
+        assert rows.tokens[row, own].tolist() == text.tokens.tolist()
+        assert {*rows.types[row, own]} == {text.types} and {*rows.keys[row, own]} == {text.key}
 
 
 def test_a_piece_is_shortened_for_timing():

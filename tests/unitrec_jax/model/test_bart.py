@@ -114,6 +114,20 @@ def test_accumulated_rematerialised_chunked_gradients_equal_one_pieces(bart_fold
 
 
 @pytest.mark.slow
+def test_windows_and_sums_in_place_change_no_gradient(bart_folder, monkeypatch):
+    model, params, query = build(bart_folder, **{"model.item_tokens": 7})
+    examples = model.examples([query(TEXTS[n : n + 30], TEXTS[n : n + 3]) for n in range(2)])
+    layout = pieces.Layout((250, 32, 32), 1, 256)
+    whole = stepper(model, False).accumulate(params, layout(examples))
+    windowed = dataclasses.replace(layout, reach=1)(examples)  # It must widen for these turns.
+    assert [piece.windows.shape for piece in windowed] == [(4, 63 + 2 * 8)] * 2
+    monkeypatch.setattr(steps, "LEAN_FROM_BYTES", 0)
+    found = stepper(model, False).accumulate(params, windowed)
+    flat = (dict(enumerate(jax.tree.leaves(each))) for each in (found, whole))
+    helpers.assert_close_to_largest(*flat, 1e-5)
+
+
+@pytest.mark.slow
 def test_rematerialisation_saves_memory(bart_folder):
     model, params, query = build(bart_folder)
     (piece,) = pieces.Layout((512, 32, 32), 1, 512)(model.examples([query(TEXTS[:9], TEXTS[:3])]))
