@@ -23,6 +23,7 @@ from rankcore.retrieval.filters import Conditions
 from rankcore.retrieval.requests import NO_ROWS, Request
 from rankcore.retrieval.retriever import DEEPER, Retrieved, Retriever
 from rankcore.run.workdir import Workdir
+from rankcore.runtime import progress
 from rankcore.serving import facets, hits, matches, reasons, rules, vectors
 from rankcore.serving.base import Predictor
 from rankcore.serving.events.received import Received
@@ -227,6 +228,11 @@ class CataloguePredictor(Predictor):
         )
 
     def respond(self, asked: Sequence[Asked]) -> list[Results]:
+        """Answer a block at a time, so that only one block's candidates are held."""
+        blocks = progress.blocks(len(asked), self.retriever.block, "Ranking items for each query")
+        return [answer for block in blocks for answer in self._respond(asked[block])]
+
+    def _respond(self, asked: Sequence[Asked]) -> list[Results]:
         allowed = functools.cache(self.catalogue.attributes.allowed)
         found: dict[int, Retrieved] = {}
         for options in dict.fromkeys(each.options for each in asked):

@@ -34,6 +34,7 @@ class Feed:
         self._store, self._start, self._tolerant = store, start, tolerant
         self._latest: collections.deque[Row] = collections.deque(maxlen=WINDOW)
         self.read_to = start
+        self._users: set[str] = set()  # Those with any event, as long as `_latest` has all.
 
     def follow(self, position: Position) -> None:
         """Take in the events up to `position`. One thread at a time may call it."""
@@ -41,12 +42,18 @@ class Feed:
             max(self.read_to, position.events - WINDOW), position.events
         ):
             self._latest.extend(block)
+            if position.events - self._start <= WINDOW:
+                self._users.update(row.user_id for row in block)
         self.read_to = max(self.read_to, position.events)
 
     def latest(self) -> Received:
         return Received.of(self._latest.copy())
 
     def _rows(self, user_id: str) -> Sequence[Row]:
+        # Outside a server each call has just caught up, so most users of a batch need no query.
+        knows_all = not self._tolerant and self.read_to - self._start <= WINDOW
+        if knows_all and user_id not in self._users:
+            return ()
         if self._store.is_up or not self._tolerant:
             try:
                 return self._store.events_of(user_id, self._start, MAX_HISTORY)

@@ -77,6 +77,7 @@ class Forecast:
         read = scipy.sparse.csr_array(
             (shares.astype(np.float32), *places), (len(habits), len(self.read))
         )
-        scores = (read @ self.weights).take(self.rows.searchsorted(items), 1, mode="clip")
+        # By column, the weights of an item are fetched once for all who had it.
+        scores = (read.tocsc() @ self.weights).take(self.rows.searchsorted(items), 1, mode="clip")
         scores *= is_in(items, self.rows)
         return np.maximum(scores, 0, out=scores)

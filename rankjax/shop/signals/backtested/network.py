@@ -6,11 +6,9 @@ Axes: Q queries, C candidates, F features.
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -51,20 +49,20 @@ def _arcsinh(x: np.ndarray) -> np.ndarray:
     return np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)
 
 
-def _logits(xp: ModuleType, params: Params, x: Any) -> Any:
-    """Add a linear map and a hidden layer of `h * (1 + tanh(h / 2))`, but for a constant.
+def _silu(x: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):  # Dividing by infinity gives the right 0.
+        return x / (np.exp(-x) + 1)
 
-    Its linear part joins the linear map, which halves the passes over the hidden layer.
-    """
-    half = x @ (params["first"] / 2) + params["bias"] / 2
-    linear = params["linear"] + params["first"] @ params["second"]
-    return x @ linear + (half * xp.tanh(half)) @ (2 * params["second"])
+
+def _logits(silu: Callable[[Any], Any], params: Params, x: Any) -> Any:
+    hidden = silu(x @ params["first"] + params["bias"])
+    return x @ params["linear"] + hidden @ (2 * params["second"])
 
 
 def _loss(params: Params, piece: tuple[jax.Array, jax.Array]) -> jax.Array:
     """Return the cross-entropy of a softmax over each query's candidates."""
     x, targets = piece
-    logits = _logits(jnp, params, x.reshape(-1, x.shape[-1]))  # Flat, XLA takes a quarter less.
+    logits = _logits(jax.nn.silu, params, x.reshape(-1, x.shape[-1]))  # XLA is faster if flat.
     return optax.softmax_cross_entropy(logits.reshape(targets.shape), targets).mean()
 
 
@@ -152,7 +150,7 @@ class Network:
         for start in range(0, len(logits), CACHED):
             x = _arcsinh(raw_FxN[:, start : start + CACHED] / self.scales[:, None])
             x = (x - self.means[:, None]) / self.spreads[:, None]
-            logits[start : start + CACHED] = _logits(np, self.params, x.T)
+            logits[start : start + CACHED] = _logits(_silu, self.params, x.T)
         logits = logits.reshape(shape)
         powers = np.exp(logits - logits.max(-1, keepdims=True))
         return powers / powers.sum(-1, keepdims=True)

@@ -65,7 +65,9 @@ class Describer:
         rough = advice_BxI + 0.2 * self._traits["popularity_now"][items_I]
         trends = np.sqrt(self._traits["trend"][items_I])
         of_own = (rough[own] + 0.3 * shares) * trends[own[1]]
-        rough = np.maximum(rough * trends, batches.POSITIVE) * is_in(items_I, self.common)
+        rough *= trends
+        np.maximum(rough, batches.POSITIVE, out=rough)
+        rough[:, ~is_in(items_I, self.common)] = 0
         ranks = np.arange(len(shares)) - own[0].searchsorted(own[0])
         of_own[np.lexsort((-of_own, own[0]))[ranks >= OWN]] = batches.POSITIVE
         rough[own] = of_own
