@@ -5,7 +5,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -17,14 +17,14 @@ from rankcore.io import files
 from rankcore.retrieval.base import Signal
 from rankcore.retrieval.blend import Ranking
 from rankcore.retrieval.catalogue import Catalogue
-from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.facts import Facts
 from rankcore.retrieval.filters import Conditions
-from rankcore.retrieval.requests import NO_ROWS, Request
+from rankcore.retrieval.requests import Request
 from rankcore.retrieval.retriever import DEEPER, Retrieved, Retriever
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import progress
 from rankcore.serving import facets, hits, matches, reasons, rules, vectors
+from rankcore.serving.asked import Asked, RankOptions
 from rankcore.serving.base import Predictor
 from rankcore.serving.events.received import Received
 from rankcore.serving.lines import Capabilities, LineReader
@@ -49,37 +49,6 @@ class LastStage(Protocol):
     ) -> list[Ranking]: ...
 
     def warm(self) -> None: ...
-
-
-class RankOptions(NamedTuple):
-    """How a request is ranked. Requests that agree in this are ranked together."""
-
-    k: int
-    offset: int
-    group_by: str | None
-    explain: bool
-    signal: str | None  # Ranks by it alone.
-
-
-class Asked(NamedTuple):
-    """A line in one catalogue's terms."""
-
-    request: Request
-    options: RankOptions
-    conditions: Conditions
-    candidates: np.ndarray | None  # The only rows to rank.
-    unknown: list[str]  # The candidates that the catalogue has never had.
-    line: CatalogueLine
-    pinned: np.ndarray = NO_ROWS  # The rows that the rules put first.
-    hits_only: bool = False  # The caller reads nothing else, so the matches are not examined.
-
-
-def _shown(asked: Asked, ranking: Ranking) -> Ranking:
-    """Return the results up to the end of a line's page, the pinned ones first."""
-    options = asked.options
-    if options.signal not in (None, Dense.name):  # It scores 0 where it has found nothing.
-        ranking = ranking.take(ranking.scores != 0)
-    return rules.pinned_first(asked.pinned, ranking).take(slice(options.offset + options.k))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -244,7 +213,7 @@ class CataloguePredictor(Predictor):
             else:
                 retrieved = self._grouped(requests, options, max(count, self.retriever.depth))
             found.update(zip(places, retrieved, strict=True))
-        rankings = [_shown(each, found[at].ranking) for at, each in enumerate(asked)]
+        rankings = [each.shown(found[at].ranking) for at, each in enumerate(asked)]
         return [
             self._results(asked[at], found[at], rankings[at].rows, known)
             for at, known in enumerate(hits.listed(rankings, self.catalogue.items))

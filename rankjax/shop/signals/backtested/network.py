@@ -31,7 +31,7 @@ TRAINING = TrainConfig(
 )
 REFIT_EPOCHS = 8
 STRETCH = 8  # A feature is taken as a logarithm from about this fraction of its usual top.
-CACHED = 512  # The candidates that are scored at a time, so as to stay in the cache.
+CACHED = 6  # The queries that are scored at a time, so as to stay in the cache.
 SCALING = ("scales", "means", "spreads")
 
 Features = Mapping[str, np.ndarray]  # Each [..., C].
@@ -143,14 +143,15 @@ class Network:
         return cls(sorted(places, key=lambda name: places[name][0]), **scaling, params=params)
 
     def __call__(self, features: Features) -> np.ndarray:
-        """Return each candidate's share of what its query will find, [..., C]."""
-        raw_FxN = np.array([features[name] for name in self.features], np.float32)
-        shape, raw_FxN = raw_FxN.shape[1:], raw_FxN.reshape(len(raw_FxN), -1)
-        logits: np.ndarray = np.empty(raw_FxN.shape[1], np.float32)
+        """Return each candidate's share of what its query will find, [Q, C].
+
+        Each query has products of its own, so its rounding does not depend on the others.
+        """
+        raw_FxQxC = np.array([features[name] for name in self.features], np.float32)
+        scales, means, spreads = (getattr(self, name)[:, None, None] for name in SCALING)
+        logits = np.empty(raw_FxQxC.shape[1:], np.float32)
         for start in range(0, len(logits), CACHED):
-            x = _arcsinh(raw_FxN[:, start : start + CACHED] / self.scales[:, None])
-            x = (x - self.means[:, None]) / self.spreads[:, None]
-            logits[start : start + CACHED] = _logits(_silu, self.params, x.T)
-        logits = logits.reshape(shape)
-        powers = np.exp(logits - logits.max(-1, keepdims=True))
-        return powers / powers.sum(-1, keepdims=True)
+            x = (_arcsinh(raw_FxQxC[:, start : start + CACHED] / scales) - means) / spreads
+            logits[start : start + CACHED] = _logits(_silu, self.params, x.transpose(1, 2, 0))
+        powers = np.exp(logits - logits.max(1, keepdims=True))
+        return powers / powers.sum(1, keepdims=True)
