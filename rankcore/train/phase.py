@@ -136,6 +136,7 @@ class Phase:
         return self.step < self.steps and since_best >= (self.config.patience or math.inf)
 
     def validate(self, score_of: Validate) -> None:
+        self.stepper.release()
         self.read_losses(leave=1)
         sound = math.isfinite(self.unread[0][1]) and math.isfinite(self.unread[0][2])
         found = score_of(self.state.params) if sound else math.nan

@@ -12,11 +12,10 @@ from rankcore.config import TrainConfig
 from rankcore.errors import NothingToLearn, UserError
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
-from rankcore.train import optimizer
+from rankcore.train import lean, optimizer
 from rankcore.train.text_losses import SlicedGradient, TextLoss
 
 Loss = Callable[..., jax.Array]  # Of the parameters, a piece of a batch, and any constants.
-LEAN_FROM_BYTES = 2 * 10**8  # Of the weights. From here a CPU puts memory before concurrency.
 
 
 def _gradient(loss: Loss, bfloat16: bool) -> Any:
@@ -24,31 +23,6 @@ def _gradient(loss: Loss, bfloat16: bool) -> Any:
         return SlicedGradient(loss, bfloat16)
     options = devices.gradient_options()
     return devices.jit(jax.value_and_grad(loss), bfloat16=bfloat16, compiler_options=options)
-
-
-class LeanGradient:
-    """The loss and gradient of a large model's pieces on a CPU, summed in place."""
-
-    def __init__(self, loss: Loss, bfloat16: bool) -> None:
-        def added(total: Any, *arguments: Any) -> Any:
-            return jax.tree.map(jnp.add, total, jax.value_and_grad(loss)(*arguments))
-
-        jit = functools.partial(devices.jit, bfloat16=bfloat16, compiler_options=devices.CPU_LEAN)
-        self._alone, self._added = jit(jax.value_and_grad(loss)), jit(added, donate_argnums=0)
-        self._zeros = jit(lambda params: (jnp.zeros(()), jax.tree.map(jnp.zeros_like, params)))
-
-    def __call__(self, params: Params, pieces: Sequence[Any], *constants: Any) -> Any:
-        if len(pieces) == 1:
-            return self._alone(params, devices.shard(pieces[0]), *constants)
-        total = self._zeros(params)
-        for piece in pieces:
-            jax.block_until_ready(total)  # Or each queued piece would hold its activations.
-            total = self._added(total, params, devices.shard(piece), *constants)
-        return total
-
-    def device_bytes(self, params: Params, piece: Any, *constants: Any) -> int:
-        total = jax.eval_shape(self._zeros, params)
-        return devices.working_bytes(self._added, total, params, devices.shard(piece), *constants)
 
 
 class Stepper:
@@ -64,14 +38,14 @@ class Stepper:
         bfloat16: bool = False,
     ) -> None:
         self.steps, self._config, self._constants = steps, config, devices.replicate(constants)
-        self.gradient, self._lean = _gradient(loss, bfloat16), LeanGradient(loss, bfloat16)
+        self.gradient, self._lean = _gradient(loss, bfloat16), lean.LeanGradient(loss, bfloat16)
         update = functools.partial(optimizer.update, config, groups=groups)
         self._update = devices.jit(update, donate_argnums=1)
         self._add = devices.jit(functools.partial(jax.tree.map, jnp.add), donate_argnums=0)
 
     def _is_lean(self, params: Params) -> bool:
         whole = devices.on_cpu() and not isinstance(self.gradient, SlicedGradient)
-        return whole and devices.size(params) >= LEAN_FROM_BYTES
+        return whole and devices.size(params) >= lean.FROM_BYTES
 
     def accumulate(self, params: Params, pieces: Sequence[Any]) -> tuple[jax.Array, Params]:
         if self._is_lean(params):
@@ -106,7 +80,12 @@ class Stepper:
         """Return the next state, the loss and the gradient's norm. This consumes `state`."""
         loss, grads = self.accumulate(state.params, pieces)
         state, norm = self.update(state, grads)
+        self._lean.spare = grads if self._is_lean(state.params) else None
         return state, loss, norm
+
+    def release(self) -> None:
+        """Free the memory that is kept between steps, for other work to use."""
+        self._lean.spare = None
 
 
 def fresh_state(params: Params) -> optimizer.State:

@@ -8,7 +8,7 @@ import pytest
 import rankjax
 from rankcore.runtime import devices
 from rankcore.text import backbone
-from rankcore.train import steps
+from rankcore.train import lean, steps
 from rankjax import settings
 from rankjax.cli import demo
 from tests import helpers
@@ -121,8 +121,9 @@ def test_windows_and_sums_in_place_change_no_gradient(bart_folder, monkeypatch):
     whole = stepper(model, False).accumulate(params, layout(examples))
     windowed = dataclasses.replace(layout, reach=1)(examples)  # It must widen for these turns.
     assert [piece.windows.shape for piece in windowed] == [(4, 63 + 2 * 8)] * 2
-    monkeypatch.setattr(steps, "LEAN_FROM_BYTES", 0)
-    found = stepper(model, False).accumulate(params, windowed)
+    monkeypatch.setattr(lean, "FROM_BYTES", 0)
+    (summing := stepper(model, False))(steps.fresh_state(params), windowed)
+    found = summing.accumulate(params, windowed)  # It overwrites that step's gradient.
     flat = (dict(enumerate(jax.tree.leaves(each))) for each in (found, whole))
     helpers.assert_close_to_largest(*flat, 1e-5)
 
