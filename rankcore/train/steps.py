@@ -47,28 +47,33 @@ class Stepper:
         whole = devices.on_cpu() and not isinstance(self.gradient, SlicedGradient)
         return whole and devices.size(params) >= lean.FROM_BYTES
 
+    def _recycle(self, grads: Params) -> None:
+        if self._is_lean(grads):
+            self._lean.used.append(grads)
+
     def accumulate(self, params: Params, pieces: Sequence[Any]) -> tuple[jax.Array, Params]:
-        if self._is_lean(params):
-            return self._lean(params, pieces, *self._constants)
-        total = self.gradient(params, devices.shard(pieces[0]), *self._constants)
+        gradient = self._lean if self._is_lean(params) else self.gradient
+        total = gradient(params, devices.shard(pieces[0]), *self._constants)
         for piece in pieces[1:]:
             jax.block_until_ready(total)  # Or each queued piece would hold a gradient's memory.
-            total = self._add(total, self.gradient(params, devices.shard(piece), *self._constants))
+            loss, grads = gradient(params, devices.shard(piece), *self._constants)
+            total = self._add(total, (loss, grads))
+            self._recycle(grads)
+            del grads  # Or it would be held while the next piece's is made.
         return total
 
     def device_bytes(self, state: optimizer.State, pieces: Sequence[Any]) -> int:
         """Return what this step needs of one device, by XLA's analysis of its programs."""
         piece = max(pieces, key=devices.size)
-        held = devices.size((state, self._constants))
-        if self._is_lean(state.params):
-            return held + self._lean.device_bytes(state.params, piece, *self._constants)
+        arguments = state.params, devices.shard(piece), *self._constants
         if isinstance(self.gradient, SlicedGradient):
             own = self.gradient.device_bytes(state.params, piece)
+        elif self._is_lean(state.params):
+            own = self._lean.device_bytes(*arguments)
         else:
-            arguments = state.params, devices.shard(piece), *self._constants
             own = devices.working_bytes(self.gradient, *arguments)
         summed = devices.size(state.params) * (len(pieces) > 1)
-        return held + own + summed
+        return devices.size((state, self._constants)) + own + summed
 
     def update(self, state: optimizer.State, grads: Params) -> tuple[optimizer.State, jax.Array]:
         # The span is an argument, so that a budget can be settled after the step is compiled.
@@ -80,12 +85,12 @@ class Stepper:
         """Return the next state, the loss and the gradient's norm. This consumes `state`."""
         loss, grads = self.accumulate(state.params, pieces)
         state, norm = self.update(state, grads)
-        self._lean.spare = grads if self._is_lean(state.params) else None
+        self._recycle(grads)
         return state, loss, norm
 
     def release(self) -> None:
         """Free the memory that is kept between steps, for other work to use."""
-        self._lean.spare = None
+        self._lean.used.clear()
 
 
 def fresh_state(params: Params) -> optimizer.State:

@@ -96,3 +96,15 @@ def test_the_choice_is_measured_once_and_a_resume_keeps_it(
 def test_paper_configs_and_older_workdirs_keep_float32(tmp_path, monkeypatch, name, changes, asked):
     monkeypatch.setattr(precision, "bfloat16_speedup", lambda: 2.2)
     assert not precision.in_bfloat16(started(tmp_path, name, **changes), asked, 1e11)
+
+
+@pytest.mark.slow
+def test_a_run_trains_in_what_it_chose_and_still_encodes_in_float32(
+    uia_run, uia_flags, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(precision, "MIN_FLOPS", 0)
+    monkeypatch.setattr(precision, "bfloat16_speedup", lambda: 2.2)
+    said = helpers.ok(*uia_flags, f"--workdir={tmp_path}", "--config.phases=1")
+    assert "Precision: float32" in said and helpers.read_json(tmp_path / "decisions/bfloat16.json")
+    rounded, exact = np.array(helpers.losses(tmp_path)), np.array(helpers.losses(uia_run)[:6])
+    assert 0 < np.abs(rounded - exact).max() < 0.1

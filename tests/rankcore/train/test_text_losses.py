@@ -23,12 +23,13 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def parts(bert_folder):
-    model = models.uia({"model.backbone": bert_folder, "model.max_tokens": 64})
+    model = models.uia({"model.backbone": bert_folder, "model.max_tokens": 128})
     texts = list(demo.texts().values())
     towers = Towers.of(UiaModel(), backbone.fetch(str(bert_folder), encoders.FAMILIES))
 
     def batch(words):
         padded = [" ".join([text] * words) for text in texts]
+        padded[0] = " ".join(texts)  # Its slice is wider than the others.
         return model.pack([("search", *padded[n : n + 3]) for n in range(0, 48, 3)])
 
     return towers.text_loss(), devices.replicate(model.params), batch

@@ -114,7 +114,7 @@ def test_accumulated_rematerialised_chunked_gradients_equal_one_pieces(bart_fold
 
 
 @pytest.mark.slow
-def test_windows_and_sums_in_place_change_no_gradient(bart_folder, monkeypatch):
+def test_windows_and_reused_memory_change_no_gradient(bart_folder, monkeypatch):
     model, params, query = build(bart_folder, **{"model.item_tokens": 7})
     examples = model.examples([query(TEXTS[n : n + 30], TEXTS[n : n + 3]) for n in range(2)])
     layout = pieces.Layout((250, 32, 32), 1, 256)
@@ -123,7 +123,8 @@ def test_windows_and_sums_in_place_change_no_gradient(bart_folder, monkeypatch):
     assert [piece.windows.shape for piece in windowed] == [(4, 63 + 2 * 8)] * 2
     monkeypatch.setattr(lean, "FROM_BYTES", 0)
     (summing := stepper(model, False))(steps.fresh_state(params), windowed)
-    found = summing.accumulate(params, windowed)  # It overwrites that step's gradient.
+    found = summing.accumulate(params, windowed)  # It overwrites that step's gradients.
+    assert summing.device_bytes(steps.fresh_state(params), windowed) > 5 * devices.size(params)
     flat = (dict(enumerate(jax.tree.leaves(each))) for each in (found, whole))
     helpers.assert_close_to_largest(*flat, 1e-5)
 
