@@ -99,9 +99,7 @@ def test_paper_configs_and_older_workdirs_keep_float32(tmp_path, monkeypatch, na
 
 
 @pytest.mark.slow
-def test_a_run_trains_in_what_it_chose_and_still_encodes_in_float32(
-    uia_run, uia_flags, tmp_path, monkeypatch
-):
+def test_a_run_trains_in_what_it_chose(uia_run, uia_flags, tmp_path, monkeypatch):
     monkeypatch.setattr(precision, "MIN_FLOPS", 0)
     monkeypatch.setattr(precision, "bfloat16_speedup", lambda: 2.2)
     said = helpers.ok(*uia_flags, f"--workdir={tmp_path}", "--config.phases=1")
