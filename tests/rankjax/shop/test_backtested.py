@@ -96,7 +96,7 @@ def test_a_refit_adds_the_latest_backtests_to_what_the_network_has_learnt(stage)
     before = trained(stage, Examples(named(features), first))(named(features))
     refit = dataclasses.replace(stage, earlier=stage)
     np.testing.assert_array_equal(trained(refit)(named(features)), before)
-    after = trained(refit, *[Examples(named(features), second)] * 2, None)(named(features))
+    after = trained(refit, *[Examples(named(features), second)] * 3, None)(named(features))
     assert (after * second).sum() > 1.5 * (before * second).sum()
 
 

@@ -12,7 +12,7 @@ from rankjax.shop.stage import ModelTrainer, Stage
 
 MIN_QUERIES, MAX_QUERIES = 500, 12_000
 # Counting stops at so many backtests and queries. A refit adds only the latest to what was learnt.
-ENOUGH, ENOUGH_TO_CONTINUE = (3, 5000), (2, MIN_QUERIES)
+ENOUGH, ENOUGH_TO_CONTINUE = (3, 5000), (2, 2000)
 FADING = 0.7  # What a backtest counts, beside the next later one.
 
 Completion = Callable[[Network], Signal]

@@ -17,7 +17,8 @@ from rankcore.runtime.devices import Params
 from rankcore.train import loop
 
 WIDTH = 128
-MAX_STEPS = 1800  # More gain nothing, however many queries there are.
+# More steps than these gain nothing, however many queries there are.
+MAX_STEPS, REFIT_STEPS = 1800, 600
 TRAINING = TrainConfig(
     batch_size=64,
     learning_rate=5e-3,
@@ -29,7 +30,7 @@ TRAINING = TrainConfig(
     log_every=100,
     checkpoint_every=10**6,  # A checkpoint would take longer than the steps that it saves.
 )
-REFIT_EPOCHS = 8
+REFIT_EPOCHS = 15
 STRETCH = 8  # A feature is taken as a logarithm from about this fraction of its usual top.
 CACHED = 6  # The queries that are scored at a time, so as to stay in the cache.
 SCALING = ("scales", "means", "spreads")
@@ -102,8 +103,8 @@ class Lessons(NamedTuple):
 
     def training(self, start: Params) -> tuple[TrainConfig, Callable[[], loop.Objective]]:
         """Return what the loop needs to continue from `start`, or without any to begin anew."""
-        epochs = REFIT_EPOCHS if start else TRAINING.epochs
-        config = dataclasses.replace(TRAINING, max_steps=min(epochs * self._epoch, MAX_STEPS))
+        epochs, most = (REFIT_EPOCHS, REFIT_STEPS) if start else (TRAINING.epochs, MAX_STEPS)
+        config = dataclasses.replace(TRAINING, max_steps=min(epochs * self._epoch, most))
         return config, functools.partial(self._objective, start)
 
     @property
