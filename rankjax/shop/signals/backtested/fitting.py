@@ -44,10 +44,12 @@ class Recipe:
     examples: Callable[[TrainingData], Iterator[Examples]]  # Of each backtest, the latest first.
     # Describes the whole log, and returns what makes the signal of that and the network.
     present: Callable[[TrainingData], Completion]
+    continues: bool = True  # Whether its refit starts from the first network, or anew.
 
     def count(self, data: TrainingData, refits: bool) -> ModelTrainer:
         """Do all that needs no network, and return what does the rest."""
-        found = lessons(self.examples(data), ENOUGH_TO_CONTINUE if refits else ENOUGH)
+        enough = ENOUGH_TO_CONTINUE if refits and self.continues else ENOUGH
+        found = lessons(self.examples(data), enough)
         if not (found or refits):
             return lambda stage: None
         return functools.partial(self._train, found, self.present(data))
@@ -56,5 +58,6 @@ class Recipe:
         earlier = WeightsId.of_phase(self.phases[0], "last")
         params = stage.workdir.weights.load(earlier) if stage.earlier else {}
         if found:
-            params = stage.train(self.phases, self.title, *found.training(params))
+            training = found.training(params if self.continues else {})
+            params = stage.train(self.phases, self.title, *training)
         return complete(Network.of(params))

@@ -145,4 +145,5 @@ def _present(data: TrainingData) -> Completion:
     return functools.partial(NextOrderModel, describer=Describer.of(Past.whole(data)))
 
 
-RECIPE = Recipe("the next-visit network", (8, 10), _examples, _present)
+# A backtest has few returning users, so continuing on the latest ones alone learns their noise.
+RECIPE = Recipe("the next-visit network", (8, 10), _examples, _present, continues=False)
