@@ -1,6 +1,7 @@
 """`uia_joint` from the command line, on the demo shop."""
 
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -8,6 +9,9 @@ import pytest
 import rankjax
 from tests import helpers
 from tests.helpers import predict, scores_by_item
+from tests.processes import finish, start
+from tests.rankcore.train.test_faults import at_step
+from tests.rankjax.server.conftest import serving
 
 pytestmark = pytest.mark.slow
 
@@ -89,6 +93,26 @@ def test_a_user_counts_in_search_and_recommend_as_their_history_does(study, log)
     ranker = rankjax.load(study[0] / "full")
     found = scores_by_item({"results": ranker.recommend([user])[0]})
     assert found == pytest.approx(scores_by_item(answers[2]), rel=1e-4)
+
+
+def test_the_server_answers_as_predict_does(study):
+    search = {"task": "search", "request": "tent"}
+    lines = [search, search | {"user_id": "u1"}, {"task": "recommend", "user_id": "u1"}]
+    with serving(study[0] / "full") as client:
+        served = client.post("/v1/rank", json=lines).json()
+    assert [each["personalized"] for each in served] == [False, True, True]
+    for answer, expected in zip(served, predict(study[0] / "full", lines), strict=True):
+        assert scores_by_item(answer) == pytest.approx(scores_by_item(expected), rel=1e-4)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(flags, study, tmp_path):
+    arguments = *flags, "--config.train.checkpoint_every=2", f"--workdir={tmp_path}"
+    wait = "import time; time.sleep(1); os.kill(os.getpid(), 9)"  # For the checkpoint of step 2.
+    assert finish(start(*arguments, before=at_step(4, wait)))[0] == -signal.SIGKILL
+    assert (tmp_path / "checkpoints/phase1/2").exists()
+    helpers.ok(*arguments)
+    for name in ("phase1/last", "phase3/last"):
+        np.testing.assert_equal(*(helpers.weights(w, name) for w in (tmp_path, study[0] / "full")))
 
 
 @pytest.mark.parametrize("row", ["full", "srjgraph"])
