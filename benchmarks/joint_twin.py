@@ -146,17 +146,18 @@ class Twin(nn.Module):
             ]
         ).float()
         positive = F.softplus(raw[:, :POSITIVE]) * self.units
-        by_popularity, by_query = positive[:, :POPULARITY], positive[:, POPULARITY:]
+        searches = F.pad(queries >= 0, (nexts, 0))[:, None]
+        by_popularity, by_query = positive[:, :POPULARITY] * ~searches, positive[:, POPULARITY:]
         by_habit = network.HABITS_SCALE * raw[:, POSITIVE:]
 
-        # As in JAX, popularity rides along in the one large product.
+        # As in JAX, popularity and the prior ride along in the one large product.
         period = batch.periods[:, None] == torch.arange(
             batch.popularity.shape[1], device=raw.device
         )
         by_period = (by_popularity[:, :, None] * period[:, None]).flatten(1)
         logits_QxS = F.linear(
-            torch.cat([torch.cat([states[:nexts], answers]), by_period], 1),
-            torch.cat([items_SxD, batch.popularity.flatten(0, 1).T], 1),
+            torch.cat([torch.cat([states[:nexts], answers]), by_period, searches], 1),
+            torch.cat([items_SxD, batch.popularity.flatten(0, 1).T, batch.search_prior[:, None]], 1),
             batch.corrections,
         )
         features = torch.cat([(queries_UxT @ items_SxT.T)[None], batch.matches]).transpose(0, 1)

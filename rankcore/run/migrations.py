@@ -87,9 +87,7 @@ _SHOP: Document = {
     # Since format 3.
     "joint.tasks": (),  # So it has no joint model, and its other settings do not matter.
     **{f"joint.{key}": 2 for key in ("width", "layers", "turns", "negatives")},
-    **{
-        f"joint.{key}": 0 for key in ("dropout", "input_dropout", "id_dropout", "search_popularity")
-    },
+    **{f"joint.{key}": 0 for key in ("dropout", "input_dropout", "id_dropout")},
     "joint.history": True,
     "extra_signals": (
         "next_item",

@@ -50,6 +50,7 @@ class Batch(NamedTuple):
     periods: Any  # [Q]
     candidates: Any  # [S]: catalogue rows.
     corrections: Any  # [S]: the log of how many items each one stands for.
+    search_prior: Any  # [S]
     codes: Any  # [S, attributes]
     popularity: Any  # [half-lives, periods, S]
     queries: Any  # [U]: rows of the log's queries.
@@ -172,6 +173,7 @@ class Batches:
             np.append(periods[: asked.nexts], asked_periods).astype(np.int32),
             candidates,
             corrections,
+            examples.search_prior[candidates],
             examples.codes[candidates],
             examples.popularity.levels[:, :, candidates],
             queries,

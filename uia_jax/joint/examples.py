@@ -18,6 +18,8 @@ from uia_jax.joint.moments import Moments, owners_of
 from uia_jax.joint.popularity import Popularity
 from uia_jax.joint.settings import JointSettings
 
+UNSEARCHED = 1e-3  # Stands in for the searches of an item that none led to.
+
 
 class Lines(NamedTuple):
     """The events that may be learnt from."""
@@ -89,6 +91,16 @@ class Examples:
         found |= {Task.RECOMMEND} if self.moments.places.any() else set()
         return [task for task in Task if task in found and task.label in self.settings.tasks]
 
+    @property
+    def learns_preferences(self) -> bool:
+        """Whether the network learns what users choose next, which a search needs too."""
+        return Task.RECOMMEND in self.tasks or Task.SEARCH in self.tasks
+
+    @functools.cached_property
+    def choices(self) -> np.ndarray:
+        """Flags the lines that teach what users choose next."""
+        return self.lines.visited if Task.RECOMMEND in self.tasks else self.lines.query >= 0
+
     @functools.cached_property
     def requests(self) -> tuple[Ragged, np.ndarray]:
         """The lines of each request that was made at a moment, and each moment's first request."""
@@ -104,6 +116,21 @@ class Examples:
     def counts(self) -> np.ndarray:
         """How many moments each item is in."""
         return np.bincount(self.moments.items.indices, minlength=len(self.data.vectors))
+
+    @functools.cached_property
+    def searches(self) -> np.ndarray:
+        """How often a search, for whatever query, led to each item."""
+        lines = self.lines
+        return np.bincount(lines.item, lines.weight * (lines.query >= 0), len(self.counts))
+
+    @functools.cached_property
+    def search_prior(self) -> np.ndarray:
+        """What training adds to a search's logits.
+
+        The network is thus left to learn only how much likelier a query makes an item, and gains
+        nothing from remembering which items were searched for.
+        """
+        return np.log(self.searches + UNSEARCHED, dtype=np.float32)
 
     def candidates(
         self, own: np.ndarray, size: int, rng: np.random.Generator

@@ -158,11 +158,19 @@ class _Run:
         params, data = context.workdir.weights.load(name)[tuning.NETWORK], self._data(name)
         return Model(data, name, Joint.of(Examples(config.joint, data), params), params)
 
+    def calibrated(self, model: Model) -> Model:
+        if not isinstance(model.signal, Joint):
+            return model
+        return model._replace(signal=training.calibrated(model.signal, self.validation, model.data))
+
     def refitted(self, start: Model) -> Model:
         """Go on training the network, now on every event."""
         data = dataclasses.replace(start.data, known=np.arange(len(start.data.events.item)))
         train = self.config.train.shortened(REFIT_SHARE)
-        return Model(data, start.towers, *self._phase(REFIT, train, data, start=start.weights))
+        signal, weights = self._phase(REFIT, train, data, start=start.weights)
+        if isinstance(signal, Joint) and isinstance(start.signal, Joint):
+            signal = signal.mixing_like(start.signal)
+        return Model(data, start.towers, signal, weights)
 
     def generation(self, model: Model) -> Generation:
         data = model.data
@@ -188,6 +196,7 @@ def _train(config: JointConfig, workdir: Workdir, dataset: Dataset) -> None:
     model, description = run.frozen(), f"the {config.architecture} network on frozen towers"
     if workdir.decided("tuning", lambda: tuning.is_wanted(config)):
         model, description = run.tuned(model), "the joint network on tuned towers"
+    model = run.calibrated(model)
     evaluated, refit = run.generation(model), None
     if refits(config.refit, dataset.split_by, config.train.max_steps):
         refit = run.generation(model := run.refitted(model))

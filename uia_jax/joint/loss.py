@@ -67,13 +67,16 @@ def of_texts(
         lambda *parts: jnp.concatenate(parts), network.recommend(params, states[:nexts]), answers
     )
 
-    # Popularity and the corrections ride along in the one large product.
+    # Popularity, a search's prior in its place, and the corrections ride along in one product.
+    searches = jnp.pad(requests.queries >= 0, (nexts, 0))[:, None]
+    weights = weights._replace(popularity=weights.popularity * ~searches)
+    fixed = jnp.stack([batch.search_prior, batch.corrections])
     levels = batch.popularity
     period = jax.nn.one_hot(batch.periods, levels.shape[1])
     by_period = jax.lax.collapse(weights.popularity[:, :, None] * period[:, None], 1)
     logits = items.product(
-        jnp.concatenate([vectors_QxD, by_period, jnp.ones((len(period), 1))], 1),
-        jnp.concatenate([items_SxD.T, jax.lax.collapse(levels, 0, 2), batch.corrections[None]]),
+        jnp.concatenate([vectors_QxD, by_period, searches, jnp.ones((len(period), 1))], 1),
+        jnp.concatenate([items_SxD.T, jax.lax.collapse(levels, 0, 2), fixed]),
     )
     if len(batch.matches):
         by_query = jnp.concatenate([weights.cosine, weights.matches], 1)[nexts:]

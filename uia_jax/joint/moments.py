@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -18,6 +18,18 @@ GAPS, SIZES = 18, 8  # How many classes of each the network tells apart.
 START, FIRST = 0, 1  # The gap classes of no moment at all, and of a user's first.
 HABITS = 4
 FAST, SLOW = 0.5, 0.9  # How much a moment counts in a habit, against the one after it.
+
+
+class Habits(NamedTuple):
+    """Pairs of a history and an item that is in it."""
+
+    histories: np.ndarray
+    items: np.ndarray
+    features: np.ndarray  # [pairs, HABITS]
+
+    @property
+    def recency(self) -> np.ndarray:
+        return self.features[:, 2]
 
 
 def owners_of(events: Events, rows: np.ndarray) -> np.ndarray:
@@ -78,13 +90,11 @@ class Moments:
         found[moments >= 0, 1] = np.minimum(np.ceil(np.log2(self.sizes[real])), SIZES - 1)
         return found
 
-    def habits(
-        self, ends: np.ndarray, counts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def habits(self, ends: np.ndarray, counts: np.ndarray) -> Habits:
         """Describe the items of the `counts[n]` moments before moment `ends[n]`.
 
-        Return n and the item of each such pair, and its `HABITS` features: a one, how often the
-        user had the item, and how much of the latest and of all those moments it was in.
+        The features are a one, how often the user had the item, and how much of the latest and of
+        all those moments it was in.
         """
         past, offsets = sequences.ranges(ends - counts, counts), np.append(0, np.cumsum(counts))
         ages, shape = np.repeat(ends - 1, counts) - past, (len(ends), len(self))
@@ -96,4 +106,4 @@ class Moments:
         rows = np.repeat(np.arange(len(ends)), np.diff(times.indptr))
         shares = lasting.data * (1 - SLOW) / (1 - SLOW ** counts[rows])
         values = np.ones(len(rows)), np.log(times.data), np.sqrt(latest.data), np.sqrt(shares)
-        return rows, times.indices, np.stack(values, 1, dtype=np.float32)
+        return Habits(rows, times.indices, np.stack(values, 1, dtype=np.float32))

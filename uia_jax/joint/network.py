@@ -1,8 +1,8 @@
 """The joint network as pure functions, which take NumPy's arrays as well as JAX's.
 
-The transformer's state after a user's last moment is the vector that recommends. To search, or to
-go with some items, the request head adds the request to that state. Either vector scores the
-same item embeddings, and comes with weights for counts and matches that are added to the score.
+The transformer's state after a user's last moment is the vector that recommends. The request head
+makes a vector of a query, or adds some items to that state. Each vector scores the same item
+embeddings, and comes with weights for counts and matches that are added to the score.
 
 Axes: B requests, L lines, M moments, T text width, D width.
 """

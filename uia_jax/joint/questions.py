@@ -1,7 +1,8 @@
 """The questions that some moments answer.
 
-Each moment answers "what next?" from the moments before it. Each request of a moment is asked
-twice, with that history and without, so that guests are served as well as users.
+Each moment answers "what next?" from the moments before it. A request that names items is asked
+twice, with that history and without, so that guests are served as well as users. A search is asked
+without it, since it is to teach only which items fit its query.
 """
 
 from typing import NamedTuple
@@ -98,16 +99,15 @@ def of(
     if examples.orders_teach_complements and Task.COMPLEMENT in examples.tasks:
         asked = asked.then(_from_orders(examples, slots, at[slots], rng))
     guests = len(asked.slots)
-    asked = asked.then(asked.only(pasts[asked.slots] > 0))
+    asked = asked.then(asked.only((pasts[asked.slots] > 0) & (asked.tasks != Task.SEARCH)))
     personal = np.arange(len(asked.slots)) >= guests
 
-    nexts = np.arange(len(at) * (Task.RECOMMEND in examples.tasks))
+    nexts = np.arange(len(at) * examples.learns_preferences)
     answered = np.intersect1d(nexts, slots)
     wanted = sequences.take(examples.moments.lines, at[answered])
     visits = np.stack([answered[sequences.owners(wanted)], wanted.values])
-    question, line = np.hstack(
-        [visits[:, lines.visited[wanted.values]], asked.targets + np.array([[len(nexts)], [0]])]
-    )
+    answers = asked.targets + np.array([[len(nexts)], [0]])
+    question, line = np.hstack([visits[:, examples.choices[wanted.values]], answers])
     _, first, pair = np.unique(pair_codes(question, lines.item[line]), True, True)
     weights = np.bincount(pair, lines.weight[line], len(first))
     question, line = question[first], line[first]

@@ -21,9 +21,6 @@ class JointSettings:
     negatives: int = setting(512, low=1)  # Items drawn for a batch, besides its own.
     tasks: tuple[TaskName, ...] = typing.get_args(TaskName)  # Of these, those that the log has.
     history: bool = True  # False treats every user as a guest.
-    # Added to the weight that a search gives to popularity. Training sets that too low, since the
-    # network remembers the training searches' answers better than it foretells later ones.
-    search_popularity: float = setting(0.35, low=0)
 
 
 def recommended_training(cpu_minutes: float | None = 8) -> TrainConfig:

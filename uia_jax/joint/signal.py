@@ -6,12 +6,13 @@ Axes: B requests, N items, D width.
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
+import scipy.special
 from flax import traverse_util
 
 from rankcore.data import sequences, tables
@@ -26,13 +27,17 @@ from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.requests import NO_HISTORY, History, Request
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
-from uia_jax.joint import network
+from uia_jax.joint import mixing, network
 from uia_jax.joint.examples import Examples
 from uia_jax.joint.matches import Matcher, numbered
-from uia_jax.joint.moments import Moments
+from uia_jax.joint.mixing import Counts, Parts
+from uia_jax.joint.moments import Habits, Moments
+from uia_jax.joint.network import Weights
+from uia_jax.joint.popularity import HALF_LIVES
 from uia_jax.joint.settings import JointSettings
 
 BLOCK_SCORES = 2**21  # Of a block of requests.
+COMMON_QUERIES, NOVEL_QUERIES = 256, 0.05  # The latter as a share of all searches to come.
 LOWEST = -64  # The log of the least odds, whose probability float32 can still hold.
 
 
@@ -46,6 +51,11 @@ def _item_vectors(
 def _on_devices(weights: dict[str, np.ndarray]) -> Params:
     """Return the transformer's parameters, the only ones that NumPy does not apply."""
     return devices.replicate(traverse_util.unflatten_dict(weights, sep=".")["users"])
+
+
+def _mean_level(vectors: np.ndarray, settings: JointSettings) -> np.ndarray:
+    """Return one popularity for each of these items' vectors."""
+    return vectors[:, settings.width : settings.width + len(HALF_LIVES)].mean(1)
 
 
 def _means(vectors: np.ndarray, places: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -83,14 +93,18 @@ class Joint(Dense):
     queries: pa.Array
     past_queries: np.ndarray  # What each of `queries` adds to a line of a history.
     matcher: Matcher | None
+    excess: np.ndarray  # Of the relevance of each item that it was trained with.
+    counts: Counts | None
+    mixes: dict[str, list[float]]  # The weights of `Parts`, by task, if the log has searches.
 
     @classmethod
     def of(cls, examples: Examples, params: Params) -> Self:
         params, popularity = jax.tree.map(np.asarray, params), examples.popularity.now
         text, queries = examples.data.vectors, examples.query_vectors
         known = items.features(params["items"], text, examples.codes, np.arange(len(text)))
-        return cls(
-            _item_vectors(params, known, popularity, Task.SEARCH in examples.tasks),
+        searches = Task.SEARCH in examples.tasks
+        joint = cls(
+            _item_vectors(params, known, popularity, searches),
             settings=examples.settings,
             weights=traverse_util.flatten_dict(params, sep="."),
             tasks=[task.label for task in examples.tasks],
@@ -100,7 +114,11 @@ class Joint(Dense):
             queries=tables.strings(examples.queries),
             past_queries=network.past_queries(params, items.whitened(params["items"], queries)),
             matcher=examples.matcher,
+            excess=np.zeros(0, np.float32),
+            counts=Counts.of(examples) if searches else None,
+            mixes={task: list(each) for task, each in mixing.UNFITTED.items() if searches},
         )
+        return dataclasses.replace(joint, excess=joint._excess(examples)) if searches else joint
 
     @functools.cached_property
     def _params(self) -> Params:
@@ -109,7 +127,7 @@ class Joint(Dense):
     def _embeddings(self, rows: np.ndarray) -> np.ndarray:
         return self.vectors[rows][:, : self.settings.width]
 
-    def _read(self, histories: Sequence[History]) -> tuple[np.ndarray, Any]:
+    def _read(self, histories: Sequence[History]) -> tuple[np.ndarray, Habits]:
         """Return the state after each history, and the habits that the histories show."""
         item, time, task, text, kind = (
             np.concatenate([getattr(each, name) for each in histories])
@@ -142,39 +160,88 @@ class Joint(Dense):
         )
         return states, moments.habits(ends, np.minimum(counts, turns))
 
-    def _logits(self, task: int, requests: Sequence[Request]) -> np.ndarray:
-        """Return [B, N] for requests of one task."""
-        params, count = self._params, len(requests)
-        histories = [each.history if self.settings.history else NO_HISTORY for each in requests]
-        personal = np.array([len(each) > 0 for each in histories])
-        states, habits = np.zeros((count, self.settings.width), np.float32), None
-        if task == Task.RECOMMEND or personal.any():
-            states, habits = self._read(histories)
-        cosines, tasks = [], np.full(count, task)
-        if task == Task.RECOMMEND:
-            vectors, weights = network.recommend(params, states)
-        elif task == Task.SEARCH:
-            text = items.whitened(params["items"], np.stack([each.vector for each in requests]))
-            asked = network.queries(params, text)
-            vectors, weights = network.request(params, states, personal, asked, tasks)
-            weights.popularity[:, -1] += self.settings.search_popularity
-            cosines.append(weights.cosine * text)
-        else:
-            asked = self._anchors(requests)
-            vectors, weights = network.request(params, states, personal, asked, tasks)
-        whole = np.concatenate([vectors, weights.popularity, *cosines], 1, dtype=np.float32)
+    def _scores(self, *vectors: np.ndarray) -> np.ndarray:
+        """Return [B, N] for these parts of the requests' vectors, in the order of the items'."""
+        whole = np.concatenate(vectors, 1, dtype=np.float32)
 
         def scores(rows: np.ndarray) -> np.ndarray:
             return (whole @ rows[:, : whole.shape[1]].T).T
 
-        logits = patches.overlaid(scores(patches.base(self.vectors)), self.vectors, scores).T
-        if task == Task.SEARCH and self.matcher:
-            products = self.matcher.products([each.text for each in requests])
-            logits += np.einsum("bf,fbn->bn", weights.matches, products.features(np.arange(count)))
+        return patches.overlaid(scores(patches.base(self.vectors)), self.vectors, scores).T
+
+    def _personal(self, vectors: np.ndarray, weights: Weights, habits: Habits | None) -> np.ndarray:
+        logits = self._scores(vectors, weights.popularity)
         if habits:
             rows, columns, values = habits
             logits[rows, columns] += (weights.habits[rows] * values).sum(1)
         return logits
+
+    def _relevance(self, texts: Sequence[str], vectors: np.ndarray) -> np.ndarray:
+        """Return [B, N]: the log of how much likelier each query makes each item."""
+        assert self.matcher
+        params, count = self._params, len(texts)
+        text = items.whitened(params["items"], vectors)
+        asked, guests = network.queries(params, text), np.zeros(count, bool)
+        found, weights = network.request(params, asked, guests, asked, np.full(count, Task.SEARCH))
+        logits = self._scores(found, 0 * weights.popularity, weights.cosine * text)
+        features = self.matcher.products(texts).features(np.arange(count))
+        logits += np.einsum("bf,fbn->bn", weights.matches, features)
+        logits[:, : len(self.excess)] -= self.excess
+        return logits
+
+    def _excess(self, examples: Examples) -> np.ndarray:
+        """Return the log of each item's mean relevance over all queries, which should be zero.
+
+        What it is instead is noise that lifts or sinks the item for the queries that fit it. Only
+        the commonest queries are scored, and the others are taken to have none.
+        """
+        counts = np.bincount(examples.lines.query[examples.lines.query >= 0])
+        common = np.argsort(-counts, kind="stable")[:COMMON_QUERIES]
+        shares = (1 - NOVEL_QUERIES) * counts / counts.sum()
+        prior, total = scipy.special.log_softmax(examples.search_prior), 1 - shares[common].sum()
+        for block in self.blocks(len(common)):
+            rows = common[block]
+            texts = [examples.queries[row] for row in rows]
+            logits = self._relevance(texts, examples.query_vectors[rows])
+            total += shares[rows] @ scipy.special.softmax(logits + prior, 1) / np.exp(prior)
+        return np.log(total, dtype=np.float32)
+
+    def _histories(self, requests: Sequence[Request]) -> tuple[list[History], np.ndarray]:
+        """Return the histories that count, and flags for those that are not empty."""
+        histories = [each.history if self.settings.history else NO_HISTORY for each in requests]
+        return histories, np.array([len(each) > 0 for each in histories])
+
+    def parts(self, task: int, requests: Sequence[Request]) -> Parts:
+        """Return the parts of the scores of searches, or of requests to recommend."""
+        assert self.counts
+        histories, personal = self._histories(requests)
+        sales = self.memo(_mean_level, patches.base(self.vectors), self.settings)
+        sales = patches.overlaid(sales, self.vectors, lambda rows: _mean_level(rows, self.settings))
+        parts = Parts(sales, sales)
+        if task == Task.RECOMMEND or personal.any():
+            states, habits = self._read(histories)
+            liked = self._personal(*network.recommend(self._params, states), habits)
+            liked[~personal & (task == Task.SEARCH)] = sales
+            parts = Parts(liked, sales, *self.counts.of_histories(habits, len(requests)))
+        if task == Task.SEARCH:
+            texts, vectors = zip(*((each.text, each.vector) for each in requests), strict=True)
+            searches = np.pad(self.counts.searches, (0, len(sales) - len(self.codes)), "median")
+            relevance = self._relevance(texts, np.stack(vectors))
+            return parts._replace(relevance=relevance, searches=searches)
+        return parts
+
+    def _logits(self, task: Task, requests: Sequence[Request]) -> np.ndarray:
+        """Return [B, N] for requests of one task."""
+        if task.label in self.mixes:
+            return mixing.mixed(self.parts(task, requests), self.mixes[task.label])
+        (histories, personal), count = self._histories(requests), len(requests)
+        states, habits = np.zeros((count, self.settings.width), np.float32), None
+        if task == Task.RECOMMEND or personal.any():
+            states, habits = self._read(histories)
+        if task == Task.RECOMMEND:
+            return self._personal(*network.recommend(self._params, states), habits)
+        asked = personal, self._anchors(requests), np.full(count, task)
+        return self._personal(*network.request(self._params, states, *asked), habits)
 
     def _anchors(self, requests: Sequence[Request]) -> np.ndarray:
         """Embed the items that each request names, or else the text that it has in their place."""
@@ -185,10 +252,13 @@ class Joint(Dense):
             asked[at] = items.whitened(own, requests[at].vector[None]) @ own["text"]
         return asked
 
-    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
+    def blocks(self, count: int) -> list[slice]:
+        """Cut so many requests into blocks whose scores fit in memory."""
         size = max(1, BLOCK_SCORES // len(self.vectors))
-        for start in range(0, len(requests), size):
-            block = requests[start : start + size]
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
+        for block in (requests[each] for each in self.blocks(len(requests))):
             found = [SILENCE] * len(block)
             for task in map(Task.named, self.tasks):
                 if places := [at for at, each in enumerate(block) if each.task == task]:
@@ -197,6 +267,11 @@ class Joint(Dense):
                     for at, each in zip(places, from_table(asked, odds, depth), strict=True):
                         found[at] = each
             yield from found
+
+    def mixing_like(self, earlier: "Joint") -> Self:
+        """Return the signal with the mixes of the one that it is a refit of."""
+        mixes = {task: earlier.mixes.get(task, own) for task, own in self.mixes.items()}
+        return dataclasses.replace(self, mixes=mixes)
 
     def update(self, change: Change) -> Self:
         rows, width = change.rows, self.settings.width
@@ -207,7 +282,9 @@ class Joint(Dense):
         known = items.features(self._params["items"], change.vectors, codes, rows)
         vectors = _item_vectors(self._params, known, popularity, self.matcher is not None)
         matcher = self.matcher and self.matcher.update(change)
-        return dataclasses.replace(self.patched(rows, vectors), matcher=matcher)
+        counts = self.counts and self.counts.update(change)
+        return dataclasses.replace(self.patched(rows, vectors), matcher=matcher, counts=counts)
 
     def settled(self) -> Self:
-        return dataclasses.replace(self, vectors=patches.whole(self.vectors))
+        counts = self.counts and self.counts.settled()
+        return dataclasses.replace(self, vectors=patches.whole(self.vectors), counts=counts)

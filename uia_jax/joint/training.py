@@ -15,7 +15,7 @@ from rankcore.retrieval.base import Signal, TrainingData
 from rankcore.run.workdir import Workdir
 from rankcore.runtime.devices import Params
 from rankcore.train import loop, optimizer
-from uia_jax.joint import loss, network
+from uia_jax.joint import calibration, loss, network
 from uia_jax.joint.batches import Batches
 from uia_jax.joint.examples import Examples
 from uia_jax.joint.settings import JointSettings
@@ -46,6 +46,11 @@ def embedded(sets: Sequence[EvalSet], data: TrainingData) -> list[EvalSet]:
             each = dataclasses.replace(each, requests=requests)
         found.append(each)
     return found
+
+
+def calibrated(signal: Joint, validation: Sequence[EvalSet], data: TrainingData) -> Joint:
+    """Return the signal with its mixes fitted to `validation`, whose searches need no vectors."""
+    return calibration.calibrated(signal, embedded(validation, data)) if signal.mixes else signal
 
 
 def initial_params(examples: Examples, seed: int) -> Params:

@@ -19,7 +19,7 @@ def _trained(stage: Stage) -> training.Trained | None:
     """Train the network, or find it trained."""
     config, earlier = stage.config, _trained(stage.earlier) if stage.earlier else None
     train = dataclasses.replace(config.train, cpu_minutes=task_embedding.minutes_left(stage))
-    return training.train(
+    trained = training.train(
         stage.workdir,
         PHASES[1] if stage.earlier else PHASES[0],
         config.joint,
@@ -30,6 +30,11 @@ def _trained(stage: Stage) -> training.Trained | None:
         key=stage.key,
         seed=config.seed,
     )
+    if not trained:
+        return None
+    if earlier:
+        return trained._replace(signal=trained.signal.mixing_like(earlier.signal))
+    return trained._replace(signal=training.calibrated(trained.signal, stage.validation, stage.log))
 
 
 def train(stage: Stage) -> Joint | None:
