@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.optimize
-import scipy.special
 
 from rankcore.data.tasks import Task
 from rankcore.evaluation.queries import EvalSet
@@ -50,13 +49,13 @@ def _fit(found: Sequence[Contest], start: Sequence[float]) -> list[float]:
     for at, (each, hits) in enumerate(found):
         parts[at, : len(hits)], shares[at, : len(hits)] = each, hits / hits.sum()
         absent[at, : len(hits)] = 0
-    parts = parts.reshape(-1, len(start))
-    of_hits = shares.ravel() @ parts
+    flat = parts.reshape(-1, len(start))
+    of_hits = shares.ravel() @ flat
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, moved = (parts @ weights).reshape(absent.shape) + absent, (weights - start) / UNITS
-        totals = scipy.special.logsumexp(logits, 1, keepdims=True)
-        slopes = np.exp(logits - totals).ravel() @ parts - of_hits + 2 * DOUBT * moved / UNITS
+        logits, moved = (flat @ weights).reshape(absent.shape) + absent, (weights - start) / UNITS
+        totals = np.logaddexp.reduce(logits, 1, keepdims=True)
+        slopes = np.exp(logits - totals).ravel() @ flat - of_hits + 2 * DOUBT * moved / UNITS
         return totals.sum() - of_hits @ weights + DOUBT * moved @ moved, slopes
 
     return scipy.optimize.minimize(

@@ -7,7 +7,7 @@ Axes: B requests, N items.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +26,8 @@ from uia_jax.joint.wording import Wording
 LAGS, LAG_DECAY = 6, 0.7  # How many moments follow one, and how much less each counts.
 MAX_MOMENT = 50  # Items. Pairs grow with the square of this, and a huge order says little of any.
 SUCCESSOR_SCALE = 10.0
+COMMON_QUERIES = 256
+NOVEL_SHARE = 0.05  # Of later searches, at least, have a query that the log lacks.
 
 
 class Parts(NamedTuple):
@@ -49,9 +51,7 @@ def _successors(examples: Examples) -> Links:
     """Link each item to those that its users chose soon after."""
     moments, shape = examples.moments, examples.moments.items.shape
     lines, chosen = moments.lines.values, examples.choices[moments.lines.values]
-    then = flags(
-        sequences.owners(moments.lines)[chosen], examples.lines.item[lines[chosen]], shape
-    )
+    then = flags(sequences.owners(moments.lines)[chosen], examples.lines.item[lines[chosen]], shape)
     shares = sparse.diags_array((moments.sizes <= MAX_MOMENT) / np.sqrt(moments.sizes))
     counts = np.minimum(moments.places, LAGS)
     later = np.repeat(np.arange(len(moments)), counts)
@@ -69,12 +69,18 @@ class Counts:
     wording: Wording
     successors: Links
     searches: np.ndarray
+    usual_searches: float  # What a later item is granted.
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
         wording = Wording.fit(examples.data.items.texts, examples.data.keywords)
         searches = np.log1p(examples.searches / PRIOR, dtype=np.float32)
-        return cls(wording, _successors(examples), searches)
+        return cls(wording, _successors(examples), searches, float(np.median(searches)))
+
+    def searched(self, size: int) -> np.ndarray:
+        """Return the part `searches` for a catalogue of this size."""
+        later = np.full(size - len(self.searches), self.usual_searches, np.float32)
+        return np.append(self.searches, later)
 
     def of_histories(self, habits: Habits, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the parts `wording` and `successors` for `count` histories."""
@@ -91,6 +97,27 @@ class Counts:
 
     def settled(self) -> Self:
         return dataclasses.replace(self, wording=self.wording.settled())
+
+
+def excess(
+    examples: Examples,
+    relevance: Callable[[Sequence[str], np.ndarray], np.ndarray],
+    blocks: Callable[[int], list[slice]],
+) -> np.ndarray:
+    """Return the log of how much likelier the average query makes each item.
+
+    That should be zero. The rest is noise, which lifts or sinks an item for the queries that fit
+    it. Only the commonest queries are scored, and the others are taken to add no noise.
+    """
+    counts = np.bincount(examples.lines.query[examples.lines.query >= 0])
+    common = np.argsort(-counts, kind="stable")[:COMMON_QUERIES]
+    shares, prior = (1 - NOVEL_SHARE) * counts / counts.sum(), np.exp(examples.search_prior)
+    total = 1 - shares[common].sum()
+    for rows in (common[block] for block in blocks(len(common))):
+        logits = relevance([examples.queries[row] for row in rows], examples.query_vectors[rows])
+        odds = np.exp(logits - logits.max(1, keepdims=True))
+        total += shares[rows] * prior.sum() / (odds @ prior) @ odds
+    return np.log(total, dtype=np.float32)
 
 
 def mixed(parts: Parts, weights: Sequence[float]) -> np.ndarray:

@@ -12,7 +12,6 @@ import jax
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
-import scipy.special
 from flax import traverse_util
 
 from rankcore.data import sequences, tables
@@ -37,7 +36,6 @@ from uia_jax.joint.popularity import HALF_LIVES
 from uia_jax.joint.settings import JointSettings
 
 BLOCK_SCORES = 2**21  # Of a block of requests.
-COMMON_QUERIES, NOVEL_QUERIES = 256, 0.05  # The latter as a share of all searches to come.
 LOWEST = -64  # The log of the least odds, whose probability float32 can still hold.
 
 
@@ -118,7 +116,10 @@ class Joint(Dense):
             counts=Counts.of(examples) if searches else None,
             mixes={task: list(each) for task, each in mixing.UNFITTED.items() if searches},
         )
-        return dataclasses.replace(joint, excess=joint._excess(examples)) if searches else joint
+        if not searches:
+            return joint
+        excess = mixing.excess(examples, joint._relevance, joint.blocks)
+        return dataclasses.replace(joint, excess=excess)
 
     @functools.cached_property
     def _params(self) -> Params:
@@ -189,23 +190,6 @@ class Joint(Dense):
         logits[:, : len(self.excess)] -= self.excess
         return logits
 
-    def _excess(self, examples: Examples) -> np.ndarray:
-        """Return the log of each item's mean relevance over all queries, which should be zero.
-
-        What it is instead is noise that lifts or sinks the item for the queries that fit it. Only
-        the commonest queries are scored, and the others are taken to have none.
-        """
-        counts = np.bincount(examples.lines.query[examples.lines.query >= 0])
-        common = np.argsort(-counts, kind="stable")[:COMMON_QUERIES]
-        shares = (1 - NOVEL_QUERIES) * counts / counts.sum()
-        prior, total = scipy.special.log_softmax(examples.search_prior), 1 - shares[common].sum()
-        for block in self.blocks(len(common)):
-            rows = common[block]
-            texts = [examples.queries[row] for row in rows]
-            logits = self._relevance(texts, examples.query_vectors[rows])
-            total += shares[rows] @ scipy.special.softmax(logits + prior, 1) / np.exp(prior)
-        return np.log(total, dtype=np.float32)
-
     def _histories(self, requests: Sequence[Request]) -> tuple[list[History], np.ndarray]:
         """Return the histories that count, and flags for those that are not empty."""
         histories = [each.history if self.settings.history else NO_HISTORY for each in requests]
@@ -225,9 +209,8 @@ class Joint(Dense):
             parts = Parts(liked, sales, *self.counts.of_histories(habits, len(requests)))
         if task == Task.SEARCH:
             texts, vectors = zip(*((each.text, each.vector) for each in requests), strict=True)
-            searches = np.pad(self.counts.searches, (0, len(sales) - len(self.codes)), "median")
-            relevance = self._relevance(texts, np.stack(vectors))
-            return parts._replace(relevance=relevance, searches=searches)
+            relevance, searches = self._relevance(texts, np.stack(vectors)), self.counts.searched
+            return parts._replace(relevance=relevance, searches=searches(len(sales)))
         return parts
 
     def _logits(self, task: Task, requests: Sequence[Request]) -> np.ndarray:

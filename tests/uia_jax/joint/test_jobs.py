@@ -11,7 +11,7 @@ from tests import helpers
 from tests.helpers import predict, scores_by_item
 from tests.processes import finish, start
 from tests.rankcore.train.test_faults import at_step
-from tests.rankjax.server.conftest import serving
+from tests.rankjax.server.conftest import WRITER, serving
 
 pytestmark = pytest.mark.slow
 
@@ -99,7 +99,7 @@ def test_the_server_answers_as_predict_does(study):
     search = {"task": "search", "request": "tent"}
     lines = [search, search | {"user_id": "u1"}, {"task": "recommend", "user_id": "u1"}]
     with serving(study[0] / "full") as client:
-        served = client.post("/v1/rank", json=lines).json()
+        served = client.post("/v1/rank", json=lines, headers=WRITER).json()
     assert [each["personalized"] for each in served] == [False, True, True]
     for answer, expected in zip(served, predict(study[0] / "full", lines), strict=True):
         assert scores_by_item(answer) == pytest.approx(scores_by_item(expected), rel=1e-4)

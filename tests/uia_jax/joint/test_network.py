@@ -5,18 +5,23 @@ import dataclasses
 import numpy as np
 import pytest
 
+from rankcore.config.lexical import Keywords
 from rankcore.data import tables
 from rankcore.data.schema import Events, Items
 from rankcore.data.tasks import Task
+from rankcore.evaluation.queries import EvalSet
 from rankcore.io import records
 from rankcore.retrieval.base import SILENCE, Change, TrainingData
 from rankcore.retrieval.requests import NO_HISTORY, History, Request
 from rankcore.train import steps
-from uia_jax.joint import training
+from uia_jax.joint import calibration, training
 from uia_jax.joint.batches import Batches
 from uia_jax.joint.examples import Examples
+from uia_jax.joint.mixing import Counts, Parts
+from uia_jax.joint.moments import Habits
 from uia_jax.joint.settings import JointSettings, recommended_training
 from uia_jax.joint.signal import Joint
+from uia_jax.joint.wording import Wording
 
 # Item n is of shelf n % 4 and, up to 24, for campers. The rest are for cooks. No text says so.
 SHELVES, ITEMS = ("knife", "lamp", "pan", "stove"), 48
@@ -123,6 +128,59 @@ def test_a_new_item_is_found_by_its_text_and_can_be_in_a_history(joint, planted)
     later = joint.update(Change(np.array([ITEMS]), vectors([1]), items))
     lamps, pans, owner = chances(later, search(1), search(2), search(2, history(ITEMS)))
     assert lamps[ITEMS] > 0.02 > 10 * pans[ITEMS] and owner[2::4].sum() > 0.9
+
+
+def test_an_items_relevance_averages_out_over_the_queries(joint):
+    """Each item fits one of four equally common queries, which makes it four times as likely."""
+    relevance = joint.parts(Task.SEARCH, [search(shelf) for shelf in range(4)]).relevance
+    for shelf in range(4):
+        assert np.ptp(relevance[shelf, shelf::4]) < 0.2
+    unchecked = dataclasses.replace(joint, excess=np.zeros(ITEMS, np.float32))
+    noisy = unchecked.parts(Task.SEARCH, [search(0)]).relevance[0, ::4]
+    assert np.ptp(noisy) > 2 * np.ptp(relevance[0, ::4])
+
+
+def test_held_out_searches_decide_how_much_the_user_counts(joint):
+    rng = np.random.default_rng(0)
+    pasts, wanted = rng.integers(24, size=(300, 3)), rng.integers(24, size=300)
+    asked = [search(item % 4, history(*past)) for item, past in zip(wanted, pasts, strict=True)]
+
+    def fitted(answers):
+        held_out = EvalSet(1, Task.SEARCH, [""] * 300, asked, [], list(answers[:, None]))
+        return calibration.calibrated(joint, [held_out])
+
+    loyal, fickle, contrary = map(fitted, (wanted, wanted + 24 * (np.arange(300) % 2), wanted + 24))
+    camper = search(0, history(1, 6, 11))
+    assert chances(loyal, camper)[0, 0:24:4].sum() > 0.9
+    assert 0.35 < chances(fickle, camper)[0, 0:24:4].sum() < 0.65
+    assert Parts(*contrary.mixes["search"]).preference == 0 == min(contrary.mixes["search"])
+    assert fickle.mixes["recommend"] == joint.mixes["recommend"]
+    assert joint.mixing_like(fickle).mixes == fickle.mixes
+
+
+def had(*items):
+    return Habits(np.arange(len(items)), np.array(items), np.ones((len(items), 4), np.float32))
+
+
+def test_wording_is_a_cosine_of_shared_rare_words_and_follows_an_update():
+    texts = ["Acme zip tents", "acme ZIP tent", "Acme lamp", "Kettle", *["Sale"] * 60]
+    wording = Wording.fit(tables.strings([f"{text} sale" for text in texts]), Keywords())
+    tent, kettle = wording.likeness(had(0, 3), 2)
+    acme, pair = np.log1p(64 / 3), np.log1p(64 / 2)
+    assert tent[:3] == pytest.approx([1, 1, acme / np.sqrt(acme**2 + 2 * pair**2)])
+    assert not tent[3:].any() and not kettle.any()
+    texts = tables.strings([texts[0], "Spoon", *texts[2:], "Tent zip by Acme, new"])
+    later = wording.update(Change(np.array([1, 64]), None, Items(texts, texts)))
+    for each in (later, later.settled()):
+        assert each.likeness(had(64), 1)[0, [0, 1, 64]] == pytest.approx([1, 0, 1])
+
+
+@pytest.mark.parametrize("tasks", [("search", "recommend"), ("search",)])
+def test_successors_are_what_the_same_user_chose_later_in_a_task_that_is_learnt(tasks):
+    data = log([0, 1, 2, 3, 4], [0, 0, 0, 1, 1], [0, 1, 2, 3, 4], [False, False, True, False, True])
+    counts = Counts.of(Examples(dataclasses.replace(SETTINGS, tasks=tasks), data))
+    first, last = counts.of_histories(had(0, 2), 2)[1]
+    assert np.flatnonzero(first).tolist() == [1, 2][-len(tasks) :] and not last.any()
 
 
 @pytest.mark.parametrize("clock", [False, True])
