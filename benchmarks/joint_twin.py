@@ -155,9 +155,10 @@ class Twin(nn.Module):
             batch.popularity.shape[1], device=raw.device
         )
         by_period = (by_popularity[:, :, None] * period[:, None]).flatten(1)
+        levels = torch.cat([batch.popularity.flatten(0, 1), batch.search_prior[None]])
         logits_QxS = F.linear(
             torch.cat([torch.cat([states[:nexts], answers]), by_period, searches], 1),
-            torch.cat([items_SxD, batch.popularity.flatten(0, 1).T, batch.search_prior[:, None]], 1),
+            torch.cat([items_SxD, levels.T], 1),
             batch.corrections,
         )
         features = torch.cat([(queries_UxT @ items_SxT.T)[None], batch.matches]).transpose(0, 1)

@@ -135,7 +135,7 @@ def request(
     """Return the vectors that answer embedded queries or items, and the weights that go with them.
 
     The vector is a sum of the user's part and the request's, so the preferences that every event
-    teaches count in each task. A hidden layer that sees both learns the few searches by heart.
+    teaches count in each task. A query is always a guest's: `mixing` adds its user afterwards.
     """
     own, xp = params["request"], _numpy_for(states_BxD)
     state = xp.where(personal_B[:, None], states_BxD, own["guest"])

@@ -169,6 +169,7 @@ def test_wording_is_a_cosine_of_shared_rare_words_and_follows_an_update():
     acme, pair = np.log1p(64 / 3), np.log1p(64 / 2)
     assert tent[:3] == pytest.approx([1, 1, acme / np.sqrt(acme**2 + 2 * pair**2)])
     assert not tent[3:].any() and not kettle.any()
+    assert not Wording.fit(tables.strings(["Tent", ""]), Keywords()).likeness(had(0, 1), 2).any()
     texts = tables.strings([texts[0], "Spoon", *texts[2:], "Tent zip by Acme, new"])
     later = wording.update(Change(np.array([1, 64]), None, Items(texts, texts)))
     for each in (later, later.settled()):
