@@ -65,7 +65,7 @@ class NextItemSettings:
     turns: int = setting(50, low=1)  # The latest moments that are read.
     negatives: int = setting(1024, low=1)  # Shared by a batch; all items if there are fewer.
     repeats: bool = False  # Whether it learns how likely an item of the history is to come again.
-    refit: bool = False  # The evaluated model learns the `valid` events, and only `test` is scored.
+    train_on_valid: bool = False  # The evaluated model learns `valid`, and only `test` is scored.
 
 
 @dataclasses.dataclass
@@ -130,7 +130,7 @@ class UnitrecConfig(RunConfig):
 
     @property
     def trains_on_valid(self) -> bool:
-        return self.model.architecture == "next_item" and self.next_item.refit
+        return self.model.architecture == "next_item" and self.next_item.train_on_valid
 
     @property
     def backbone(self) -> str:

@@ -80,7 +80,7 @@ _UNITREC: Document = {
     "next_item.negatives": 1024,
     "next_item.repeats": False,
     # Since format 3.
-    "next_item.refit": False,
+    "next_item.train_on_valid": False,
     "refit": "never",
 }
 _SHOP: Document = {

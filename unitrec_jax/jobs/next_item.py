@@ -109,7 +109,7 @@ def train(config: UnitrecConfig, workdir: Workdir, corpus: Corpus) -> judging.Sc
     """Train the model, store what it serves, and return the scorer of the one to evaluate."""
     run = _Run(config, workdir, corpus, _text_vectors(config, workdir, corpus))
     weights, known = run.trained(), TRAIN
-    if config.next_item.refit:
+    if config.next_item.train_on_valid:
         weights, known = run.refitted(weights, VALID), VALID
     evaluated = run.catalogue(workdir.weights.load(weights), run.counts(known))
     shown = tables.strings([corpus.text(entry) for entry in range(len(run.texts))])

@@ -71,7 +71,7 @@ def test_the_served_model_has_learnt_every_event_and_the_scored_one_no_test_even
     run, flags, uia_run, tmp_path
 ):
     refitted = tmp_path / "refitted"
-    helpers.ok(*flags, "--config.next_item.refit=true", f"--workdir={refitted}")
+    helpers.ok(*flags, "--config.next_item.train_on_valid=true", f"--workdir={refitted}")
     metrics = helpers.read_json(refitted / "metrics.json")
     before, after = (records.load(each / "shelf", Shelf) for each in (run, refitted))
     catalogues = before.catalogue, after.evaluated, after.catalogue
