@@ -99,6 +99,8 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
 
 def _agreement(work: str, result: Result, reference: Result) -> tuple[bool, str]:
     """Return whether a side's output agrees with the reference's, and a remark to print."""
+    if work == "search":  # Only the counts of results can agree, since we also blend in keywords.
+        return bool(result.value == reference.value), ""
     if work == "indexing":
         products = (result.value * reference.value).sum(1)
         cosine = (products / np.linalg.norm(result.value, axis=1)).mean()

@@ -26,7 +26,7 @@ from uia_jax.train.batches import Batches
 from uia_jax.train.settings import Tuning
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-# The texts that the length-grouped peer pads together. Each size was the fastest on its device.
+# The texts that the length-grouped peer pads together. The GPU's size has not been tuned.
 CPU_GROUP, GPU_GROUP = 16, 256
 CPU_BATCH = 64
 
