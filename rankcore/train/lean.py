@@ -11,9 +11,6 @@ from rankcore.runtime import allocator, devices
 from rankcore.runtime.devices import Params
 
 FROM_BYTES = 2 * 10**8  # Of the weights. A smaller model gains more from running steps at once.
-# Compiling leaves small holes in the heap. The optimiser compiles after the first call, and splits
-# the hole of its temporaries, so that the next call's lie elsewhere.
-SETTLING_CALLS = 3
 
 
 class LeanGradient:
@@ -31,7 +28,6 @@ class LeanGradient:
         self._program = jit(overwriting, donate_argnums=0, keep_unused=True)
         self._zeros = jit(functools.partial(jax.tree.map, jnp.zeros_like))
         self._compiled: dict[Any, Any] = {}  # By the shapes of a piece.
-        self._unsettled = 0
         self.used: list[Params] = []
 
     def __call__(self, params: Params, piece: Any, *constants: Any) -> tuple[jax.Array, Params]:
@@ -39,10 +35,7 @@ class LeanGradient:
         if shapes not in self._compiled:
             lowered = self._program.lower(params, params, piece, *constants)
             self._compiled[shapes] = lowered.compile()
-            self._unsettled = SETTLING_CALLS
-        if self._unsettled:
-            self._unsettled -= 1
-            allocator.release_freed_memory()
+            allocator.release_freed_memory()  # Compiling leaves many small holes.
         used = self.used.pop() if self.used else self._zeros(params)
         return self._compiled[shapes](used, params, piece, *constants)
 
