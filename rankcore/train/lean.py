@@ -6,11 +6,32 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rankcore.runtime import allocator, devices
 from rankcore.runtime.devices import Params
 
 FROM_BYTES = 2 * 10**8  # Of the weights. A smaller model gains more from running steps at once.
+ALIGNING = 128  # The bytes that malloc needs to spare, to align a buffer.
+
+
+class Scratch:
+    """Keeps a program's temporaries, which are one buffer, from being held twice.
+
+    The hole that they leave can be too small to align them in again. They then move, and their old
+    place would lie idle.
+    """
+
+    def __init__(self) -> None:
+        self._size = self._address = 0
+
+    def expect(self, size: int) -> None:
+        """Ask malloc where it would put the largest so far, and free the old place if it moves."""
+        self._size = max(self._size, size)
+        address = np.empty(self._size + ALIGNING, np.uint8).ctypes.data
+        if abs(address - self._address) > self._size // 8:
+            allocator.release_freed_memory()
+        self._address = address
 
 
 class LeanGradient:
@@ -28,6 +49,7 @@ class LeanGradient:
         self._program = jit(overwriting, donate_argnums=0, keep_unused=True)
         self._zeros = jit(functools.partial(jax.tree.map, jnp.zeros_like))
         self._compiled: dict[Any, Any] = {}  # By the shapes of a piece.
+        self._scratch = Scratch()
         self.used: list[Params] = []
 
     def __call__(self, params: Params, piece: Any, *constants: Any) -> tuple[jax.Array, Params]:
@@ -37,6 +59,8 @@ class LeanGradient:
             self._compiled[shapes] = lowered.compile()
             allocator.release_freed_memory()  # Compiling leaves many small holes.
         used = self.used.pop() if self.used else self._zeros(params)
+        jax.block_until_ready((used, params))  # The last call has then freed its temporaries.
+        self._scratch.expect(self._compiled[shapes].memory_analysis().temp_size_in_bytes)
         return self._compiled[shapes](used, params, piece, *constants)
 
     def device_bytes(self, params: Params, *arguments: Any) -> int:

@@ -1,15 +1,13 @@
 """Losses that read texts only through their vectors, and the gradient that a CPU takes of them.
 
 A CPU compiles slowly and has a small cache. So it encodes a large batch a slice of rows at a time,
-and two programs for each width of row then serve every tower and every size of batch. Slices run
-side by side, in a lane for each core: cores that share one slice spend a third of their time on
-each other.
+and a few programs then serve every tower and every size of batch. Slices run side by side, in a
+lane for each core: cores that share one slice spend a third of their time on each other.
 """
 
 import concurrent.futures
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,8 +23,9 @@ from rankcore.text import packing
 from rankcore.train import slices
 from rankcore.train.slices import Slice
 
-MAX_LANES = 8  # Each holds a gradient of its own.
-MIN_SLICES = 8  # A smaller batch goes whole, since filling up its last slice would cost too much.
+MIN_TOKENS = (
+    2048  # A smaller batch goes whole, since filling up its last slice would cost too much.
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +52,7 @@ class TextLoss:
 
 
 def _goes_whole(piece: Any) -> bool:
-    return sum(packed.rows.tokens.size for packed in piece.texts) < MIN_SLICES * slices.TOKENS
+    return sum(packed.rows.tokens.size for packed in piece.texts) < MIN_TOKENS
 
 
 def _used_rows(packed: packing.Packed) -> int:
@@ -65,7 +64,7 @@ def shortened(piece: Any, share: float) -> tuple[Any, float]:
     texts = []
     for packed in piece.texts:
         width, slots = packed.rows.tokens.shape[1], packed.rows.starts.shape[1]
-        count = max(round(share * _used_rows(packed)), MIN_SLICES * slices.TOKENS // width, 1)
+        count = max(round(share * _used_rows(packed)), MIN_TOKENS // width, 1)
         rows = packing.Rows(*(array[:count] for array in packed.rows))
         texts.append(packing.Packed(rows, packed.places % (count * slots)))
     kept, whole = (sum(map(_used_rows, each)) for each in (texts, piece.texts))
@@ -100,10 +99,15 @@ class SlicedGradient:
         self._zeros = jit(functools.partial(jax.tree.map, jnp.zeros_like))
         self._sum = jit(functools.partial(jax.tree.map, jnp.add), donate_argnums=0)
 
-    def _encode(self, params: Params, part: Slice) -> np.ndarray:
-        vectors, pullback = self._forward(params[part.tower], part.rows)
-        part.pullback = pullback if part.kept else None
-        return np.asarray(vectors).reshape(part.rows.starts.size, -1)
+    def _encode(self, params: Params, lane: Sequence[Slice]) -> list[np.ndarray]:
+        """Return the vector of each slot of each slice."""
+        found = []
+        for part in lane:
+            vectors, pullback = self._forward(params[part.tower], part.rows)
+            part.pullback = pullback if part.kept else None
+            found.append(np.asarray(vectors).reshape(part.rows.starts.size, -1))
+            del pullback  # Or it would be held while the next slice's is made.
+        return found
 
     def _pull_back(self, params: Params, lane: Sequence[tuple[Slice, np.ndarray]]) -> Params:
         """Return the gradients of the towers that the lane's slices belong to."""
@@ -123,31 +127,31 @@ class SlicedGradient:
         if _goes_whole(piece):
             return devices.working_bytes(self._whole, params, devices.shard(piece))
         texts = dict(zip(self._loss.towers, piece.texts, strict=True))
-        parts, _ = slices.cut(texts, self._loss.chunk_rows)
-        widest = max(parts, key=lambda part: part.rows.tokens.shape[1])
-        kept, tower = sum(part.kept for part in parts), params[widest.tower]
-        each = devices.size(self._forward.eval_shape(tower, widest.rows))
-        lane = devices.working_bytes(self._forward, tower, widest.rows) + devices.size(tower)
-        return kept * each + min(devices.cores(), MAX_LANES, kept) * lane + devices.size(params)
+        lanes, _ = slices.cut(texts, self._loss.chunk_rows, devices.cores())
+        parts = [part for lane in lanes for part in lane]
+        largest = max(parts, key=lambda part: part.rows.tokens.size)
+        tower, rows = params[largest.tower], largest.rows
+        each = devices.size(self._forward.eval_shape(tower, rows)) / rows.tokens.size
+        kept = int(each * sum(part.rows.tokens.size for part in parts if part.kept))
+        lane = devices.working_bytes(self._forward, tower, rows) + devices.size(tower)
+        return kept + len(lanes) * lane + devices.size(params)
 
     def __call__(self, params: Params, piece: Any) -> tuple[jax.Array, Params]:
         if _goes_whole(piece):
             return self._whole(params, piece)
         texts = dict(zip(self._loss.towers, jax.tree.map(np.asarray, piece.texts), strict=True))
         others = {name: part for name, part in params.items() if name not in texts}
-        parts, places = slices.cut(texts, self._loss.chunk_rows)
-        lanes = min(devices.cores(), MAX_LANES, sum(part.kept for part in parts))
-        with concurrent.futures.ThreadPoolExecutor(lanes) as pool:
-            vectors = list(pool.map(functools.partial(self._encode, params), parts))
+        # Lanes have fixed shares, so that sums come in one order and a resume is exact.
+        lanes, places = slices.cut(texts, self._loss.chunk_rows, devices.cores())
+        with concurrent.futures.ThreadPoolExecutor(len(lanes)) as pool:
+            encoded = pool.map(functools.partial(self._encode, params), lanes)
+            vectors = [each for lane in encoded for each in lane]
             by_slot = np.concatenate(vectors)
             loss, (grads, by_text) = self._head(others, by_slot[places], piece._replace(texts=None))
             cotangents = np.zeros_like(by_slot)
             np.add.at(cotangents, places, by_text)
-            by_slice = np.split(cotangents, np.cumsum([len(each) for each in vectors[:-1]], 0, int))
-            work = list(zip(parts, by_slice, strict=True))
-            # Lanes have fixed shares, so that sums come in one order and a resume is exact.
-            ends = [len(work) * lane // lanes for lane in range(lanes + 1)]
-            shares = [work[start:end] for start, end in itertools.pairwise(ends)]
+            by_slice = iter(np.split(cotangents, np.cumsum(list(map(len, vectors)))))
+            shares = [[(part, next(by_slice)) for part in lane] for lane in lanes]
             for totals in pool.map(functools.partial(self._pull_back, params), shares):
                 for name, total in totals.items():
                     grads[name] = self._sum(grads[name], total) if name in grads else total

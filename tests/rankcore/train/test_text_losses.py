@@ -37,8 +37,8 @@ def parts(bert_folder):
 
 @pytest.fixture(autouse=True)
 def small_slices(monkeypatch):
-    monkeypatch.setattr(slices, "TOKENS", 128)
-    monkeypatch.setattr(text_losses, "MIN_SLICES", 4)
+    monkeypatch.setattr(slices, "TOKENS", 256)
+    monkeypatch.setattr(text_losses, "MIN_TOKENS", 512)
     monkeypatch.setattr(devices, "cores", lambda: 3)
 
 
@@ -68,7 +68,8 @@ def test_in_bfloat16_it_is_near_the_exact_gradient(parts):
     assert 1e-4 < optax.tree.norm(optax.tree.sub(rounded, exact)) / optax.tree.norm(exact) < 5e-2
 
 
-def test_a_batch_of_another_size_compiles_nothing(parts):
+def test_a_batch_of_another_size_compiles_nothing(parts, monkeypatch):
+    monkeypatch.setattr(slices, "SHARES", (1,))
     loss, params, batch_of = parts
     gradient, (small, large) = text_losses.SlicedGradient(loss), map(batch_of, (1, 3))
     assert small.texts[1].rows.tokens.shape != large.texts[1].rows.tokens.shape
@@ -78,17 +79,31 @@ def test_a_batch_of_another_size_compiles_nothing(parts):
     assert not compiled
 
 
+def cut(texts, cores, chunk_rows=None):
+    return slices.cut(
+        {"item": packing.Packer.fit([[texts]], 256, None)([texts])[0]}, chunk_rows, cores
+    )
+
+
 def test_only_long_texts_get_wide_rows_and_every_text_keeps_its_place():
     lengths = [200, 70, 65, *[20] * 40]
     texts = [packing.Text(np.arange(n) + key, key % 2, key) for key, n in enumerate(lengths)]
     asked = [*texts[::-1], texts[1]]
-    parts, places = slices.cut({"item": packing.Packer.fit([[asked]], 256, None)([asked])[0]}, None)
-    assert [part.rows.tokens.shape[1] for part in parts] == [256, 128, 128, *[64] * 6]
-    slots = [(p.rows, *at) for p in parts for at in np.ndindex(p.rows.starts.shape)]
+    (lane,), places = cut(asked, cores=1)
+    assert [part.rows.tokens.shape for part in lane] == [(1, 256), (2, 128), *[(4, 64)] * 3]
+    slots = [(p.rows, *at) for p in lane for at in np.ndindex(p.rows.starts.shape)]
     for text, (rows, row, slot) in zip(asked, (slots[place] for place in places), strict=True):
         own = rows.segments[row] == slot
         assert rows.tokens[row, own].tolist() == text.tokens.tolist()
         assert {*rows.types[row, own]} == {text.types} and {*rows.keys[row, own]} == {text.key}
+
+
+def test_lanes_get_even_shares_of_the_rows_and_of_the_room_for_activations():
+    texts = [packing.Text(np.arange(64), key=key) for key in range(21)]
+    lanes, _ = cut(texts, cores=3, chunk_rows=3)
+    assert [[len(part.rows.tokens) for part in lane] for lane in lanes] == [[4, 2, 1]] * 3
+    assert [[part.kept for part in lane] for lane in lanes] == [[True, False, False]] * 3
+    assert len(cut(texts, cores=8, chunk_rows=1)[0]) == 2
 
 
 def test_a_piece_is_shortened_for_timing():
