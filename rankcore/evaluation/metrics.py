@@ -29,7 +29,8 @@ def ranks_of(relevant: np.ndarray, ranking: np.ndarray) -> np.ndarray:
 
 def first_hit_mrr(ranks: np.ndarray, k: int) -> float:
     """Return the reciprocal rank of the first hit, as in retrieval."""
-    return float(1 / ranks.min()) if ranks.min() <= k else 0.0
+    first = float(ranks.min())
+    return 1 / first if first <= k else 0.0
 
 
 def all_clicks_mrr(ranks: np.ndarray) -> float:
@@ -58,7 +59,7 @@ def graded_ndcg(ranks: np.ndarray, gains: np.ndarray, k: int) -> float:
 
 
 def recall(ranks: np.ndarray, k: int) -> float:
-    return float(np.mean(ranks <= k))
+    return np.count_nonzero(ranks <= k) / len(ranks)
 
 
 # UniTRec's HR@k is the share of the clicks in the top k, not whether any is there.

@@ -41,15 +41,12 @@ def strongest(items: np.ndarray, weights: np.ndarray, count: int = KEPT) -> Keys
 def nearest(
     likeness: np.ndarray, count: int, sharpness: float = 1, shares: bool = True
 ) -> scipy.sparse.csr_array:
-    """Keep each row's `count` largest entries off the diagonal, to the power of `sharpness`."""
-    size, count = len(likeness), min(count + 1, len(likeness))
-    columns = np.argpartition(likeness, -count, axis=1)[:, -count:]
-    weights = np.take_along_axis(likeness, columns, 1).clip(0) ** sharpness
-    weights *= columns != np.arange(size)[:, None]
+    """Keep each row's `count` largest positive entries off the diagonal, raised to `sharpness`."""
+    rows, columns = batches.best(np.ascontiguousarray(likeness, np.float32), count + 1)
+    weights = likeness[rows, columns] ** sharpness * (rows != columns)
     if shares:
-        weights /= weights.sum(1, keepdims=True) + 1e-12
-    starts = count * np.arange(size + 1)
-    return scipy.sparse.csr_array((weights.ravel(), columns.ravel(), starts), likeness.shape)
+        weights /= np.bincount(rows, weights)[rows] + 1e-12
+    return scipy.sparse.csr_array((weights, (rows, columns)), likeness.shape)
 
 
 @dataclasses.dataclass(frozen=True)

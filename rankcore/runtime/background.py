@@ -7,7 +7,7 @@ then does not depend on when it is done, and every host still makes the same cal
 import concurrent.futures
 import contextlib
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 import threadpoolctl
@@ -34,10 +34,15 @@ class Jobs(Generic[T]):
             1, initializer=setattr, initargs=(_thread, "abandoned", self._abandoned)
         )
 
-    def start(self) -> None:
-        if machine.cores() > 1:
-            self._started |= {key: self._pool.submit(job) for key, job in self._waiting.items()}
-            self._waiting = {}
+    def start(self, keys: Container[Hashable] | None = None) -> None:
+        """Start these jobs, or all, unless they were started before."""
+        for key in list(self._waiting) if machine.cores() > 1 else ():
+            if keys is None or key in keys:
+                self._started[key] = self._pool.submit(self._waiting.pop(key))
+
+    def wait(self) -> None:
+        """Return when the jobs that were started have ended."""
+        concurrent.futures.wait(self._started.values())
 
     def result(self, key: Hashable) -> T:
         return self._waiting.pop(key)() if key in self._waiting else self._started.pop(key).result()

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -161,12 +160,11 @@ def working_bytes(jitted: Any, *arguments: Any) -> int:
     return found.temp_size_in_bytes + found.output_size_in_bytes
 
 
-@jax.jit
-def _bit_sums(tree: Any) -> jax.Array:
-    leaves = jax.tree.leaves(tree)
-    return jnp.stack([jax.lax.bitcast_convert_type(leaf, jnp.uint32).sum() for leaf in leaves])
+def _bit_sums(tree: Any) -> list[Any]:
+    return [leaf.reshape(-1).view(np.uint32).sum(dtype=np.uint32) for leaf in jax.tree.leaves(tree)]
 
 
 def checksum(tree: Any) -> list[int]:
     """Return one number for each 32-bit array of the tree, computed where the array lies."""
-    return np.asarray(_bit_sums(tree)).tolist()
+    sums = _bit_sums(jax.device_get(tree)) if on_cpu() else jax.jit(_bit_sums)(tree)
+    return list(map(int, jax.device_get(sums)))

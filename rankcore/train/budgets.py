@@ -14,12 +14,15 @@ CPU_FLOPS = 60e9
 TIMED_STEPS, TIMED_SECONDS = 30, 4  # Timing stops at either, but not before the third step.
 
 
-def _step_seconds(step: Callable[[int], object]) -> float:
-    """Return the median, since the first step compiles and others may."""
+def _step_seconds(step: Callable[[int], object], enough: float) -> float:
+    """Return the median, since the first step compiles and others may.
+
+    Timing stops early if steps are well within `enough` seconds.
+    """
     step(0)
     seconds: list[float] = []
     while len(seconds) < 3 or hosts.agree(
-        len(seconds) < TIMED_STEPS and sum(seconds) < TIMED_SECONDS
+        len(seconds) < TIMED_STEPS and sum(seconds) < TIMED_SECONDS and 2 * seconds[-1] > enough
     ):
         start = time.perf_counter()
         step(len(seconds) + 1)
@@ -57,5 +60,6 @@ def steps(
         affordable = seconds * CPU_FLOPS / (3 * forward_flops)
     else:
         validating = validation_seconds * (1 + (config.validations or 1))
-        affordable = max(seconds - validating, seconds / 2) / _step_seconds(trial)
+        left = max(seconds - validating, seconds / 2)
+        affordable = left / _step_seconds(trial, left / most)
     return hosts.agree(max(1, min(most, math.ceil(affordable))))

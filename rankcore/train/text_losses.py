@@ -125,7 +125,7 @@ class SlicedGradient:
     def device_bytes(self, params: Params, piece: Any) -> int:
         """Return the memory of a call: the kept slices, and each lane's slice and gradient."""
         if _goes_whole(piece):
-            return devices.working_bytes(self._whole, params, devices.shard(piece))
+            return devices.working_bytes(self._whole, params, piece)
         texts = dict(zip(self._loss.towers, piece.texts, strict=True))
         lanes, _ = slices.cut(texts, self._loss.chunk_rows, devices.cores())
         parts = [part for lane in lanes for part in lane]

@@ -40,7 +40,7 @@ class TextSettings:
 class HeadSettings:
     """The networks of the task embedding."""
 
-    # Of the hidden layer; 0 keeps the heads linear. Default: 1024 if the log has labelled pairs.
+    # Of the hidden layer; 0 keeps the heads linear. By default only labelled pairs get heads.
     width: int | None = setting(None, low=0)
     batch_size: int = setting(512, low=1)
     items: int = setting(2048, low=2)  # That a batch's requests are scored against.

@@ -57,8 +57,9 @@ def _check(config: ShopConfig, dataset: Dataset) -> None:
 
 def _first_stage(config: ShopConfig, workdir: Workdir, queries: LogQueries) -> Stage:
     dataset, width = queries.dataset, config.heads.width
-    if width is None:  # What orders alone teach, the joint model and the counts learn better.
-        width = HEADS_WIDTH if (dataset.events.task >= 0).any() else 0
+    # What orders alone teach, the joint model and the counts learn better than any heads.
+    if width is None and (dataset.events.task >= 0).any():
+        width = HEADS_WIDTH
     repeats = config.next_item.repeats or queries.repeats
     config = configs.override(config, {"next_item.repeats": repeats, "heads.width": width})
     validation = queries.every_task(VALID, config.evaluation.max_validation_requests, varied=True)
@@ -78,29 +79,31 @@ def _blends(stage: Stage, retriever: ShopRetriever) -> tuple[dict[str, Curves], 
     return curves, "; ".join(descriptions) or "fixed weights"
 
 
-def _stages(config: ShopConfig, dataset: Dataset) -> int:
-    return 3 + refits(config.refit, dataset.split_by, config.train.max_steps)
+def _refits(config: ShopConfig, dataset: Dataset) -> bool:
+    return refits(config.refit, dataset.split_by, config.train.max_steps)
 
 
 def _train(config: ShopConfig, workdir: Workdir, dataset: Dataset) -> None:
     logged = log_splits.has_repeats(dataset.events, np.flatnonzero(dataset.events.split == TRAIN))
     repeats = logged if config.repeats is None else config.repeats
     stage = _first_stage(config, workdir, ShopQueries.of(config, dataset, repeats))
-    stages, start = _stages(config, dataset), time.monotonic()
+    stages, start = 3 + _refits(config, dataset), time.monotonic()
     progress.stage(1, stages, "learning from the log's earlier events what sells, and with what")
     stage.text.encode_requests()
-    catalogue = table.fit(stage)
-    took = progress.duration(time.monotonic() - start)
-    progress.stage(2, stages, "weighing the signals by how well they foretell later events")
-    encoder = request_vectors.remembering(stage.text.encoder, workdir)
-    retriever = ShopRetriever(encoder, catalogue, predictor.settings(config))
-    curves, description = _blends(stage, retriever)
-    refit = None
-    if refits(config.refit, dataset.split_by, config.train.max_steps):
-        progress.stage(3, stages, f"learning again from every event, to serve. Stage 1 took {took}")
-        stage = stage.on_every_event()
-        refit = Generation(table.fit(stage, catalogue), text.WEIGHTS)
-        description += "; refitted on every event after the evaluation"
+    whole = stage.on_every_event() if _refits(config, dataset) else None
+    with table.counting(stage, whole) as counted:
+        catalogue = table.fit(stage, counted)
+        took = progress.duration(time.monotonic() - start)
+        progress.stage(2, stages, "weighing the signals by how well they foretell later events")
+        encoder = request_vectors.remembering(stage.text.encoder, workdir)
+        retriever = ShopRetriever(encoder, catalogue, predictor.settings(config))
+        curves, description = _blends(stage, retriever)
+        refit = None
+        if whole:
+            doing = f"learning again from every event, to serve. Stage 1 took {took}"
+            progress.stage(3, stages, doing)
+            stage, refit = whole, Generation(table.fit(whole, counted, catalogue), text.WEIGHTS)
+            description += "; refitted on every event after the evaluation"
     Policy(repeats, Rhythm.of(stage.log.visits), curves).save(workdir)
     users.save_histories(workdir, dataset)
     record = {"description": description, **stage.text.keep()}
@@ -122,7 +125,7 @@ def run(
     train = functools.partial(_train, config, workdir, dataset)
 
     def test() -> Results:
-        last = _stages(config, dataset)
+        last = 3 + _refits(config, dataset)
         progress.stage(last, last, "testing on held-out events, beside simple rivals")
         return evaluate(config, workdir)
 

@@ -114,7 +114,7 @@ class Batches:
         read, (question, line) = sequences.take(moments.lines, at[reading] - 1), asked.targets
 
         used = np.concatenate([lines.item[read.values], lines.item[line], asked.anchors[1]])
-        own = np.unique(used)
+        own = np.flatnonzero(np.bincount(used))
         candidates, corrections = examples.candidates(own, self._candidates(len(own)), rng)
         columns = np.full(len(examples.counts), -1)
         columns[candidates] = np.arange(len(candidates))
@@ -155,8 +155,11 @@ class Batches:
         )
         request, anchor = asked.anchors
         anchors = request, columns[anchor], 1 / np.bincount(request)[request]
-        habit, had, habits = moments.habits(asked.moments, asked.pasts)
-        known = columns[had] >= 0
+        habit, had, habits = found = moments.habits(asked.moments, asked.pasts)
+        known = np.flatnonzero(columns[had] >= 0)
+        if not self._fitting and len(known) > (room := self.sizes["habits"]):
+            # A few users have very many, and losing their faintest is cheaper than compiling.
+            known = known[np.argpartition(-found.recency[known], room)[:room]]
         batch = Batch(
             runs,
             packing.text_keys(held, self._seed, step),
@@ -169,7 +172,9 @@ class Batches:
             Entries(*targets),
             own_matches,
             own_popularity,
-            Entries(*self._padded("habits", habit[known], columns[had[known]], habits[known])),
+            Entries(
+                *self._padded("habits", habit[known], columns[had[known]], habits[known], spare=1.1)
+            ),
             np.append(periods[: asked.nexts], asked_periods).astype(np.int32),
             candidates,
             corrections,

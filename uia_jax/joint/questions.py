@@ -86,7 +86,9 @@ def _from_orders(
         np.full(len(sizes), Task.COMPLEMENT),
         np.full(len(sizes), -1),
         np.stack(np.divmod(distinct[named], 1 << 32)),
-        np.stack([order, taken.values])[:, ~np.isin(member, named)],
+        np.stack([order, taken.values])[
+            :, np.bincount(named, minlength=len(distinct))[member] == 0
+        ],
     )
 
 

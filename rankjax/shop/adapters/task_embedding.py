@@ -68,7 +68,7 @@ def _weights(stage: Stage) -> WeightsId:
 def trained_tasks(stage: Stage) -> list[str]:
     """Return the tasks that have pairs to train on."""
     pairs, config = stage.text.context.dataset, stage.config
-    tasks = () if config.train.max_steps == 0 else config.data.tasks
+    tasks = () if config.train.max_steps == 0 or config.heads.width is None else config.data.tasks
     return [task for task in tasks if len(pairs.rows(TRAIN, Task.named(task)))]
 
 

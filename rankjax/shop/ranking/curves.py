@@ -18,9 +18,9 @@ from rankcore.retrieval.blend import Candidates, Weights
 
 KNEES = np.array([0.003, 0.03, 0.3], np.float32)  # Where each logarithm of a scaled score sets in.
 FEATURES = 1 + len(KNEES)
-ITERATIONS = 60
 CONTENDERS = 25
-ROUGH_QUERIES = 1000  # At most so many teach the first fit, which only picks the contenders.
+ITERATIONS = 60
+ROUGH_QUERIES, ROUGH_ITERATIONS = 300, 25  # Of the first fit, which only picks the contenders.
 
 
 def _features(scores_SxN: np.ndarray) -> np.ndarray:
@@ -74,7 +74,9 @@ class Curves:
         return dict(zip(self.signals, self._parts(candidates), strict=True))
 
 
-def _fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves | None:
+def _fit(
+    found: Sequence[Candidates], relevant: Sequence[np.ndarray], iterations: int
+) -> Curves | None:
     """Fit a softmax over each query's candidates, or return None if no query has a hit."""
     pairs = [
         (each, np.isin(each.rows, wanted), len(wanted))
@@ -117,7 +119,7 @@ def _fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves 
 
     start, bounds = np.zeros(len(spreads)), [(0, None)] * len(spreads)
     raw = scipy.optimize.minimize(
-        loss, start, jac=True, bounds=bounds, options={"maxiter": ITERATIONS}
+        loss, start, jac=True, bounds=bounds, options={"maxiter": iterations}
     ).x
     weights = (raw / spreads).astype(np.float32).reshape(FEATURES, len(signals)).T
     used = weights.any(1)
@@ -128,7 +130,7 @@ def _fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves 
 def fit(found: Sequence[Candidates], relevant: Sequence[np.ndarray]) -> Curves | None:
     """Fit twice: what tells the best candidates apart is not what tells them from the rest."""
     some = slice(None, None, len(found) // ROUGH_QUERIES + 1)
-    if (rough := _fit(found[some], relevant[some])) is None:
+    if (rough := _fit(found[some], relevant[some], ROUGH_ITERATIONS)) is None:
         return None
     best = [each.take(np.argsort(-rough.score(each))[:CONTENDERS]) for each in found]
-    return _fit(best, relevant) or rough
+    return _fit(best, relevant, ITERATIONS) or rough

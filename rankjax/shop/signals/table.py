@@ -8,7 +8,7 @@ from typing import Any
 
 from rankcore.data.tasks import Task
 from rankcore.errors import unknown
-from rankcore.retrieval.base import Needs, Signal, by_name
+from rankcore.retrieval.base import Needs, Signal, TrainingData, by_name
 from rankcore.retrieval.bm25 import Bm25
 from rankcore.retrieval.catalogue import Catalogue
 from rankcore.retrieval.dense import Dense
@@ -23,6 +23,7 @@ from rankjax.shop.signals.backtested.fitting import Recipe
 from rankjax.shop.stage import ModelTrainer, Stage
 
 SEARCH, SIMILAR, COMPLEMENT, RECOMMEND = Task
+Counted = background.Jobs[ModelTrainer | None]  # By a signal's kind, and whether it is refitted.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,18 +95,37 @@ def chosen(config: ShopConfig) -> list[Row]:
 
 
 @contextlib.contextmanager
-def _counting(stage: Stage, rows: list[Row]) -> Iterator[background.Jobs[ModelTrainer]]:
-    """Count for the backtested signals while the joint model trains.
+def counting(stage: Stage, refit: Stage | None) -> Iterator[Counted]:
+    """Count for the backtested signals while other work leaves a core idle.
 
-    That starts with its first logged step, since before then it times steps for its budget.
+    That starts with the joint model's first logged step, since it first times steps for its budget.
+    The refit's counts are made beside the first networks and blends.
     """
-    counted = stage.log, stage.earlier is not None
-    jobs = background.Jobs[ModelTrainer](
-        {r.kind: functools.partial(r.backtested.count, *counted) for r in rows if r.backtested}
+    recipes = {row.kind: row.backtested for row in chosen(stage.config) if row.backtested}
+    too_few = set()
+
+    def count(kind: type[Signal], log: TrainingData, refits: bool) -> ModelTrainer | None:
+        # No blend has a use for a network that there was too little to train.
+        if kind in too_few or not (trainer := recipes[kind].count(log, refits)):
+            too_few.add(kind)
+            return None
+        return trainer
+
+    logs = {False: stage.log} | ({True: refit.log} if refit else {})
+    jobs = Counted(
+        {
+            (kind, refits): functools.partial(count, kind, log, refits)
+            for refits, log in logs.items()
+            for kind in recipes
+        }
     )
 
     def listen(phase: int, *_: Any) -> None:
-        if phase in joint.PHASES and not rehearsal.current():
+        if rehearsal.current():
+            return
+        if phase == joint.PHASES[0]:
+            jobs.start([(kind, False) for kind in recipes])
+        elif phase in joint.PHASES or any(phase in each.phases for each in recipes.values()):
             jobs.start()
 
     stage.workdir.listeners.append(listen)
@@ -116,16 +136,15 @@ def _counting(stage: Stage, rows: list[Row]) -> Iterator[background.Jobs[ModelTr
         stage.workdir.listeners.remove(listen)
 
 
-def fit(stage: Stage, earlier: Catalogue | None = None) -> Catalogue:
+def fit(stage: Stage, counted: Counted, earlier: Catalogue | None = None) -> Catalogue:
     """Fit the signals. A refit takes those that need only the items from the `earlier` ones."""
-    rows, before, signals = chosen(stage.config), earlier.signals if earlier else {}, []
-    if earlier:  # No blend has a use for a network that there was too little to train.
-        rows = [row for row in rows if not row.backtested or row.kind.name in before]
-    with _counting(stage, rows) as counted:
-        for row in rows:
-            if row.kind.needs == Needs.TEXT and row.kind.name in before:
-                signals.append(before[row.kind.name])
-            elif signal := counted.result(row.kind)(stage) if row.backtested else row.fit(stage):
-                signals.append(signal)
-            allocator.release_freed_memory()
+    before, signals = earlier.signals if earlier else {}, []
+    counted.wait()  # Or it would slow the steps that are timed for a budget.
+    for row in chosen(stage.config):
+        fitted = counted.result((row.kind, earlier is not None)) if row.backtested else row.fit
+        if row.kind.needs == Needs.TEXT and row.kind.name in before:
+            signals.append(before[row.kind.name])
+        elif fitted and (signal := fitted(stage)):
+            signals.append(signal)
+        allocator.release_freed_memory()
     return Catalogue.of(stage.dataset.items, signals)

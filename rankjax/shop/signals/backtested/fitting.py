@@ -12,7 +12,7 @@ from rankjax.shop.stage import ModelTrainer, Stage
 
 MIN_QUERIES, MAX_QUERIES = 500, 12_000
 # Counting stops at so many backtests and queries. A refit adds only the latest to what was learnt.
-ENOUGH, ENOUGH_TO_CONTINUE = (3, 5000), (2, 2000)
+ENOUGH, ENOUGH_TO_CONTINUE = (2, 2000), (1, 2000)
 FADING = 0.7  # What a backtest counts, beside the next later one.
 
 Completion = Callable[[Network], Signal]
@@ -46,12 +46,12 @@ class Recipe:
     present: Callable[[TrainingData], Completion]
     continues: bool = True  # Whether its refit starts from the first network, or anew.
 
-    def count(self, data: TrainingData, refits: bool) -> ModelTrainer:
-        """Do all that needs no network, and return what does the rest."""
+    def count(self, data: TrainingData, refits: bool) -> ModelTrainer | None:
+        """Do all that needs no network. Return what does the rest, or None for too few queries."""
         enough = ENOUGH_TO_CONTINUE if refits and self.continues else ENOUGH
         found = lessons(self.examples(data), enough)
         if not (found or refits):
-            return lambda stage: None
+            return None
         return functools.partial(self._train, found, self.present(data))
 
     def _train(self, found: Lessons | None, complete: Completion, stage: Stage) -> Signal:

@@ -16,9 +16,8 @@ from rankcore.config import TrainConfig
 from rankcore.runtime.devices import Params
 from rankcore.train import loop
 
-WIDTH = 128
-# More steps than these gain nothing, however many queries there are.
-MAX_STEPS, REFIT_STEPS = 1800, 600
+# A wider network gains nothing, and nor do more steps, however many queries there are.
+WIDTH, MAX_STEPS, REFIT_STEPS = 64, 900, 300
 TRAINING = TrainConfig(
     batch_size=64,
     learning_rate=5e-3,
@@ -32,7 +31,8 @@ TRAINING = TrainConfig(
 )
 REFIT_EPOCHS = 15
 STRETCH = 8  # A feature is taken as a logarithm from about this fraction of its usual top.
-CACHED = 6  # The queries that are scored at a time, so as to stay in the cache.
+CACHED = 12  # The queries that are scored at a time, so as to stay in the cache.
+SAMPLE = 1000  # The queries that the features' scales are measured on.
 SCALING = ("scales", "means", "spreads")
 
 Features = Mapping[str, np.ndarray]  # Each [..., C].
@@ -68,6 +68,7 @@ def _loss(params: Params, piece: tuple[jax.Array, jax.Array]) -> jax.Array:
 
 
 def _initial(names: list[str], raw_QxCxF: np.ndarray) -> Params:
+    raw_QxCxF = raw_QxCxF[:: len(raw_QxCxF) // SAMPLE + 1]
     columns = (np.abs(each) for each in np.moveaxis(raw_QxCxF, -1, 0))
     tops = [np.quantile(each[each > 0], 0.9) if each.any() else 1 for each in columns]
     scales = np.array(tops, np.float32) / STRETCH
@@ -79,8 +80,8 @@ def _initial(names: list[str], raw_QxCxF: np.ndarray) -> Params:
     initial = {"first": first, "bias": first[0], "second": 0 * first[0], "linear": 0 * first[:, 0]}
     # No gradient reaches these. They lie among the weights so that a finished phase has them.
     initial |= {"scales": scales, "means": means, "spreads": spreads}
-    places = {name: np.full(1, at, np.float32) for at, name in enumerate(names)}
-    return {name: each.astype(np.float32) for name, each in initial.items()} | {"places": places}
+    initial |= {"names": np.array(list(" ".join(names).encode()))}
+    return {name: each.astype(np.float32) for name, each in initial.items()}
 
 
 class Lessons(NamedTuple):
@@ -140,8 +141,8 @@ class Network:
     @classmethod
     def of(cls, params: Params) -> Self:
         params = dict(params)
-        places, scaling = params.pop("places"), {name: params.pop(name) for name in SCALING}
-        return cls(sorted(places, key=lambda name: places[name][0]), **scaling, params=params)
+        names = params.pop("names").astype(np.uint8).tobytes().decode().split()
+        return cls(names, **{name: params.pop(name) for name in SCALING}, params=params)
 
     def __call__(self, features: Features) -> np.ndarray:
         """Return each candidate's share of what its query will find, [Q, C].

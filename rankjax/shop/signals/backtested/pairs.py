@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse
 
+from rankcore.retrieval import batches
 from rankcore.retrieval import visits as visiting
 from rankcore.retrieval.links import nearest
 from rankcore.retrieval.visits import Visits
@@ -64,10 +65,9 @@ class Pairs:
         floor = self._usual.mean() / 3
         rough = self._chances + 0.02 * (self._by_text @ self._chances) + 0.01 * self._cosines
         rough = rough * np.sqrt((self._now + floor) / (self._usual + floor)) + 0.1 * self._now
-        np.fill_diagonal(rough, -np.inf)
+        np.fill_diagonal(np.maximum(rough, batches.POSITIVE, out=rough), 0)
         count = min(CANDIDATES, len(self.items) - 1)
-        best = np.argpartition(-rough, count)[:, :count]
-        return np.take_along_axis(best, np.argsort(-np.take_along_axis(rough, best, 1)), 1)
+        return batches.best(np.float32(rough), count)[1].reshape(len(rough), count)
 
     def _in_visits(self) -> Iterator[View]:
         sizes = self._visits.sizes
