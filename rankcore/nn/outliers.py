@@ -7,10 +7,12 @@ The network is written twice: once to measure its features, and once to treat th
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from rankcore.nn.graphs import TextGraph, Value
+from rankcore.runtime.devices import Params
 
 KEPT = 8  # Of a product: so many by its inputs, and as many by its weights.
 
@@ -54,13 +56,24 @@ class Sparing(TextGraph):
         super().__init__(int8=True)
         self._samples = iter(samples)
 
-    def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:
+    def _parts(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> tuple[Iterator[Value], Any]:
+        """Return the rounded products, and the features that they leave out."""
         sample = next(self._samples)
         loud = np.union1d(_loudest(sample), _loudest(kernel.T))
         up_D = _balance(sample, kernel)
         down_D = 1 / up_D
         up_D[loud] = down_D[loud] = 0
-        rounded = super().products(self("Mul", x_TxD, down_D), kernel * up_D[:, None], columns)
+        return super().products(self("Mul", x_TxD, down_D), kernel * up_D[:, None], columns), loud
+
+    def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:
+        rounded, loud = self._parts(x_TxD, kernel, columns)
         spared = self("Gather", x_TxD, loud, axis=1)
         for start, block in zip(itertools.count(0, columns), rounded):
             yield self("Gemm", spared, kernel[loud, start : start + columns], block)
+
+    def linear(self, x_TxD: Value, dense: Params) -> Value:
+        """Take the bias for one more float32 feature, which spares a pass over the result."""
+        kernel = dense["kernel"]
+        (rounded,), loud = self._parts(x_TxD, kernel, kernel.shape[1])
+        spared = self("Pad", self("Gather", x_TxD, loud, axis=1), [0, 0, 0, 1], 1.0)
+        return self("Gemm", spared, np.vstack([kernel[loud], dense["bias"]]), rounded)
