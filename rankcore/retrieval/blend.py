@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from rankcore.retrieval.base import Signal, top
-from rankcore.retrieval.requests import Request
+from rankcore.retrieval.requests import Request, union
 
 DEPTH = 200  # Candidates that each signal proposes.
 # Weights to try, in units of the spread of the main scores. At the last, those only break ties.
@@ -26,13 +26,6 @@ class Ranking(NamedTuple):
         return Ranking(self.rows[which], self.scores[which])
 
 
-def _union(lists: Iterable[np.ndarray]) -> np.ndarray:
-    """Return the distinct rows, ascending. For so few, `np.unique` takes several times as long."""
-    rows = np.concatenate(list(lists))
-    rows.sort()
-    return np.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]])
-
-
 class Candidates(NamedTuple):
     """The items that any signal proposed for a request, with every signal's scores."""
 
@@ -47,7 +40,7 @@ class Candidates(NamedTuple):
 
     def proposed_by(self, names: Sequence[str]) -> "Candidates":
         """Return the candidates that there would be if only these signals had been asked."""
-        return self.take(self.rows.searchsorted(_union([self.proposed[name] for name in names])))
+        return self.take(self.rows.searchsorted(union([self.proposed[name] for name in names])))
 
     def rank(self, blend: "Blend", k: int) -> Ranking:
         scores = blend.score(self)
@@ -132,7 +125,7 @@ def gather(
     for request, *proposals in zip(requests, *answers, strict=True):
         by_name = dict(zip(signals, proposals, strict=True))
         proposed = {name: each.rows for name, each in by_name.items()}
-        rows = _union(proposed.values())
+        rows = union(proposed.values())
         scores = {name: each.score(rows) for name, each in by_name.items()}
         yield Candidates(request, rows, scores, proposed)
 

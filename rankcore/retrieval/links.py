@@ -103,11 +103,14 @@ class Links:
         links.data *= keys.weights[used].astype(np.float32).repeat(np.diff(links.indptr))
         return links.indptr[used.searchsorted(keys.offsets)], links.indices, links.data
 
+    def sums(self, keys: ManyKeys, size: int) -> scipy.sparse.csr_array:
+        """Return each request's links, [requests, size], for a catalogue that may have grown."""
+        offsets, linked, weights = self.followed(keys)
+        return scipy.sparse.csr_array((weights, linked, offsets), (len(offsets) - 1, size))
+
     def table(self, keys: ManyKeys, items: np.ndarray) -> np.ndarray:
         """Return the sums of each request's links to some items, [requests, items]."""
-        offsets, linked, weights = self.followed(keys)
-        sums = scipy.sparse.csr_array((weights, linked, offsets), (len(offsets) - 1, self.size))
-        narrow = self.size <= batches.NARROW
+        sums, narrow = self.sums(keys, self.size), self.size <= batches.NARROW
         return sums.toarray().take(items, 1) if narrow else sums[:, items].toarray()
 
     def propose(self, requests: Sequence[Request], keys: ManyKeys, depth: int) -> list[Proposal]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +22,19 @@ def is_in(values: np.ndarray, ascending: np.ndarray) -> np.ndarray:
     if not len(ascending):
         return np.zeros(len(values), bool)
     return ascending.take(ascending.searchsorted(values), mode="clip") == values
+
+
+def firsts(ascending: np.ndarray) -> np.ndarray:
+    """Flag the first of each run of equal rows."""
+    flags = np.ones(len(ascending), bool)
+    flags[1:] = ascending[1:] != ascending[:-1]
+    return flags
+
+
+def union(lists: Iterable[np.ndarray]) -> np.ndarray:
+    """Return the distinct rows, ascending. For so few, `np.unique` takes several times as long."""
+    rows = np.sort(np.concatenate(list(lists)))
+    return rows[firsts(rows)]
 
 
 class PastEvent(NamedTuple):

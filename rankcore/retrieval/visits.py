@@ -12,6 +12,7 @@ from rankcore.data.splits import pair_codes
 from rankcore.retrieval.requests import timed
 
 LARGE = 15  # A visit of so many items counts half.
+FEW_USERS = 20  # Fewer may well begin at one time by chance.
 
 
 def recency(times: np.ndarray, half_life: float) -> np.ndarray:
@@ -19,6 +20,11 @@ def recency(times: np.ndarray, half_life: float) -> np.ndarray:
     times = np.nan_to_num(times, nan=-np.inf)
     later = len(times) - np.searchsorted(np.sort(times), times, "right")
     return (0.5 ** (later / (half_life * max(len(times), 1)))).astype(np.float32)
+
+
+def are_positions(beginnings: np.ndarray) -> bool:
+    """Tell by users' first times whether timestamps only number each user's own events."""
+    return bool(2 * np.unique(beginnings, return_counts=True)[1].max(initial=0) > len(beginnings))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +85,13 @@ class Visits:
     def weights(self, half_life: float) -> np.ndarray:
         """Weigh recent visits more, and a huge one less: it says little about any of its items."""
         return recency(self.times, half_life) / (1 + self.sizes / LARGE).astype(np.float32)
+
+    def lately(self, half_life: float) -> np.ndarray:
+        """Weigh visits by recency, unless the latest times only end the longest histories."""
+        firsts = self.times[np.diff(self.users, prepend=-1) > 0]
+        return self.weights(
+            np.inf if len(firsts) >= FEW_USERS and are_positions(firsts) else half_life
+        )
 
 
 @dataclasses.dataclass(frozen=True)

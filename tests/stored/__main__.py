@@ -24,8 +24,23 @@ LINES = {
         {"task": "recommend", "history": ["tent-1", "tea-1"], "k": 3},
     ],
     "unitrec": [{"history": ["Dome tent", "Kettle"], "candidates": ["Camp stove", "Green tea"]}],
+    "joint": [
+        {"task": "search", "request": "green tea", "k": 3, "user_id": "u3"},
+        {"task": "complement", "request": "tent-1", "k": 3},
+        {"task": "recommend", "history": ["tent-1", "tea-1"], "k": 3},
+    ],
+    "next-item": [{"history": ["tent-1", "tea-1"], "k": 3}, {"user_id": "u3", "k": 3}],
+}
+CONFIGS = {
+    "uia": "uia_custom",
+    "unitrec": "unitrec_custom",
+    "joint": "uia_joint",
+    "next-item": "unitrec_custom:next_item",
+    "shop": "shop",
 }
 SETTINGS = {
+    "joint": {"joint.width": 8, "refit": "always"},
+    "next-item": {"model.embedding_backbone": "bert", "next_item.width": 8},
     "shop": {"heads.width": 8, "joint.width": 8, "refit": "always"},
     "uia": {"personalization.enabled": True, "personalization.id_width": 4, "heads.width": 8},
     "unitrec": {
@@ -43,11 +58,11 @@ def archive(model, backbone):
     flags = helpers.flags(settings | SETTINGS[model])
     workdir = f"{model}-run"
     helpers.ok(
-        "--config=shop" if model == "shop" else f"--config={model}_custom",
+        f"--config={CONFIGS[model]}",
         f"--workdir={workdir}",
         *flags,
     )
-    if model != "unitrec":
+    if "unitrec" not in CONFIGS[model]:
         rankjax.load(workdir).update_items([{"item_id": "tea-9", "text": "Green tea"}], ["tea-2"])
     answers = helpers.predict(workdir, LINES[model])
     expected = [
@@ -70,5 +85,7 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         make(pathlib.Path(name))
     archive("uia", "bert")
     archive("unitrec", "bart")
+    archive("joint", "bert")
+    archive("next-item", "bart")
     fitting.MIN_QUERIES = 1  # So that even this log leaves networks.
     archive("shop", "bert")

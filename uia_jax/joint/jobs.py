@@ -206,7 +206,7 @@ def _train(config: JointConfig, workdir: Workdir, dataset: Dataset) -> None:
     record = {
         "description": description,
         **encoder_record(context.encoders.plain(config.model, towers)),
-        **serving.Habits(Rhythm.of(model.data.visits), repeats).record(),
+        **serving.Shoppers(Rhythm.of(model.data.visits), repeats).record(),
     }
     users.save_histories(workdir, dataset)
     stored.save(workdir, record, evaluated, refit)
@@ -227,5 +227,5 @@ def run(config: JointConfig, workdir: Workdir, source: Source | None = None) -> 
 
 def evaluate(config: JointConfig, workdir: Workdir) -> Results:
     dataset = records.load(workdir / preparation.STAGE, Dataset)
-    queries = evaluation.queries_of(config, dataset, serving.Habits.of(workdir).repeats)
+    queries = evaluation.queries_of(config, dataset, serving.Shoppers.of(workdir).repeats)
     return evaluation.evaluate(serving.load(config, workdir, evaluated=True), queries, workdir)

@@ -19,7 +19,7 @@ from rankcore.retrieval.base import Change
 from rankcore.retrieval.links import Links, ManyKeys
 from rankcore.retrieval.visits import flags
 from uia_jax.joint.examples import Examples
-from uia_jax.joint.moments import Habits
+from uia_jax.joint.moments import PastItems
 from uia_jax.joint.popularity import PRIOR
 from uia_jax.joint.wording import Wording
 
@@ -82,15 +82,12 @@ class Counts:
         later = np.full(size - len(self.searches), self.usual_searches, np.float32)
         return np.append(self.searches, later)
 
-    def of_histories(self, habits: Habits, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def of_histories(self, habits: PastItems, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the parts `wording` and `successors` for `count` histories."""
         likeness = self.wording.likeness(habits, count)
         offsets = habits.histories.searchsorted(np.arange(count + 1))
-        offsets, items, weights = self.successors.followed(
-            ManyKeys(offsets, habits.items, SUCCESSOR_SCALE * habits.recency)
-        )
-        followed = sparse.csr_array((weights, items, offsets), likeness.shape)
-        return likeness, np.log1p(followed.toarray())
+        keys = ManyKeys(offsets, habits.items, SUCCESSOR_SCALE * habits.recency)
+        return likeness, np.log1p(self.successors.sums(keys, likeness.shape[1]).toarray())
 
     def update(self, change: Change) -> Self:
         return dataclasses.replace(self, wording=self.wording.update(change))

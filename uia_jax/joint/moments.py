@@ -20,8 +20,8 @@ HABITS = 4
 FAST, SLOW = 0.5, 0.9  # How much a moment counts in a habit, against the one after it.
 
 
-class Habits(NamedTuple):
-    """Pairs of a history and an item that is in it."""
+class PastItems(NamedTuple):
+    """Pairs of a history and an item that is in it, with the features of that habit."""
 
     histories: np.ndarray
     items: np.ndarray
@@ -90,7 +90,7 @@ class Moments:
         found[moments >= 0, 1] = np.minimum(np.ceil(np.log2(self.sizes[real])), SIZES - 1)
         return found
 
-    def habits(self, ends: np.ndarray, counts: np.ndarray) -> Habits:
+    def habits(self, ends: np.ndarray, counts: np.ndarray) -> PastItems:
         """Describe the items of the `counts[n]` moments before moment `ends[n]`.
 
         The features are a one, how often the user had the item, and how much of the latest and of
@@ -106,4 +106,4 @@ class Moments:
         rows = np.repeat(np.arange(len(ends)), np.diff(times.indptr))
         shares = lasting.data * (1 - SLOW) / (1 - SLOW ** counts[rows])
         values = np.ones(len(rows)), np.log(times.data), np.sqrt(latest.data), np.sqrt(shares)
-        return Habits(rows, times.indices, np.stack(values, 1, dtype=np.float32))
+        return PastItems(rows, times.indices, np.stack(values, 1, dtype=np.float32))

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from rankcore.retrieval.visits import are_positions
 from uia_jax.joint.moments import Moments
 
 HALF_LIVES = np.array([0.02, 0.25])  # As shares of the log's lines.
@@ -21,7 +22,7 @@ class Popularity(NamedTuple):
     @classmethod
     def of(cls, moments: Moments) -> Self:
         size = moments.items.shape[1]
-        if not _share_a_clock(moments):
+        if are_positions(moments.times[moments.places == 0]):
             counts = np.bincount(moments.items.indices, minlength=size)
             levels = np.log(PRIOR + counts, dtype=np.float32)
             own = np.log(PRIOR + np.maximum(counts - 1, 0), dtype=np.float32) - levels
@@ -39,9 +40,3 @@ class Popularity(NamedTuple):
     def now(self) -> np.ndarray:
         """[items, half-lives] at the end of the log."""
         return self.levels[:, -1].T
-
-
-def _share_a_clock(moments: Moments) -> bool:
-    """Tell real times from positions in each user's own sequence, where most begin together."""
-    beginnings = moments.times[moments.places == 0]
-    return bool(np.unique(beginnings, return_counts=True)[1].max() <= len(beginnings) / 2)

@@ -43,7 +43,7 @@ class JointRetriever(Retriever):
         return blend.alone(self.network.name)
 
 
-class Habits(NamedTuple):
+class Shoppers(NamedTuple):
     """What `serving.json` says of the log's users."""
 
     rhythm: Rhythm
@@ -53,7 +53,7 @@ class Habits(NamedTuple):
         return {"rhythm": dataclasses.asdict(self.rhythm), "repeats": self.repeats}
 
     @classmethod
-    def of(cls, workdir: Workdir) -> "Habits":
+    def of(cls, workdir: Workdir) -> "Shoppers":
         return cls(Rhythm(**workdir.serving["rhythm"]), workdir.serving["repeats"])
 
 
@@ -66,5 +66,5 @@ def load(config: JointConfig, workdir: Workdir, evaluated: bool = False) -> Join
 
 def predictor(config: JointConfig, workdir: Workdir) -> CataloguePredictor:
     identity, retriever = watching.identity(workdir), load(config, workdir)
-    can = Capabilities(retriever.tasks, LoggedUsers(workdir), HISTORY, *Habits.of(workdir))
+    can = Capabilities(retriever.tasks, LoggedUsers(workdir), HISTORY, *Shoppers.of(workdir))
     return CataloguePredictor(workdir, identity, config.data, retriever, can)

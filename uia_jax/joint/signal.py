@@ -6,7 +6,7 @@ Axes: B requests, N items, D width.
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -30,13 +30,21 @@ from uia_jax.joint import mixing, network
 from uia_jax.joint.examples import Examples
 from uia_jax.joint.matches import Matcher, numbered
 from uia_jax.joint.mixing import Counts, Parts
-from uia_jax.joint.moments import Habits, Moments
+from uia_jax.joint.moments import Moments, PastItems
 from uia_jax.joint.network import Weights
 from uia_jax.joint.popularity import HALF_LIVES
 from uia_jax.joint.settings import JointSettings
 
 BLOCK_SCORES = 2**21  # Of a block of requests.
 LOWEST = -64  # The log of the least odds, whose probability float32 can still hold.
+
+
+class _Askers(NamedTuple):
+    """What the network knows of those who make some requests."""
+
+    personal: np.ndarray  # Flags those that have a history.
+    states: np.ndarray
+    habits: PastItems | None
 
 
 def _item_vectors(
@@ -128,7 +136,7 @@ class Joint(Dense):
     def _embeddings(self, rows: np.ndarray) -> np.ndarray:
         return self.vectors[rows][:, : self.settings.width]
 
-    def _read(self, histories: Sequence[History]) -> tuple[np.ndarray, Habits]:
+    def _read(self, histories: Sequence[History]) -> tuple[np.ndarray, PastItems]:
         """Return the state after each history, and the habits that the histories show."""
         item, time, task, text, kind = (
             np.concatenate([getattr(each, name) for each in histories])
@@ -170,7 +178,9 @@ class Joint(Dense):
 
         return patches.overlaid(scores(patches.base(self.vectors)), self.vectors, scores).T
 
-    def _personal(self, vectors: np.ndarray, weights: Weights, habits: Habits | None) -> np.ndarray:
+    def _personal(
+        self, vectors: np.ndarray, weights: Weights, habits: PastItems | None
+    ) -> np.ndarray:
         logits = self._scores(vectors, weights.popularity)
         if habits:
             rows, columns, values = habits
@@ -190,23 +200,28 @@ class Joint(Dense):
         logits[:, : len(self.excess)] -= self.excess
         return logits
 
-    def _histories(self, requests: Sequence[Request]) -> tuple[list[History], np.ndarray]:
-        """Return the histories that count, and flags for those that are not empty."""
+    def _askers(self, task: int, requests: Sequence[Request]) -> _Askers:
+        """Read the requests' histories. Only a recommendation needs a state for a guest."""
         histories = [each.history if self.settings.history else NO_HISTORY for each in requests]
-        return histories, np.array([len(each) > 0 for each in histories])
+        personal = np.array([len(each) > 0 for each in histories])
+        if task == Task.RECOMMEND or personal.any():
+            return _Askers(personal, *self._read(histories))
+        return _Askers(personal, np.zeros((len(requests), self.settings.width), np.float32), None)
+
+    def _preference(self, askers: _Askers) -> np.ndarray:
+        return self._personal(*network.recommend(self._params, askers.states), askers.habits)
 
     def parts(self, task: int, requests: Sequence[Request]) -> Parts:
         """Return the parts of the scores of searches, or of requests to recommend."""
         assert self.counts
-        histories, personal = self._histories(requests)
+        askers = self._askers(task, requests)
         sales = self.memo(_mean_level, patches.base(self.vectors), self.settings)
         sales = patches.overlaid(sales, self.vectors, lambda rows: _mean_level(rows, self.settings))
         parts = Parts(sales, sales)
-        if task == Task.RECOMMEND or personal.any():
-            states, habits = self._read(histories)
-            liked = self._personal(*network.recommend(self._params, states), habits)
-            liked[~personal & (task == Task.SEARCH)] = sales
-            parts = Parts(liked, sales, *self.counts.of_histories(habits, len(requests)))
+        if askers.habits:
+            liked = self._preference(askers)
+            liked[~askers.personal & (task == Task.SEARCH)] = sales
+            parts = Parts(liked, sales, *self.counts.of_histories(askers.habits, len(requests)))
         if task == Task.SEARCH:
             texts, vectors = zip(*((each.text, each.vector) for each in requests), strict=True)
             relevance, searches = self._relevance(texts, np.stack(vectors)), self.counts.searched
@@ -217,14 +232,11 @@ class Joint(Dense):
         """Return [B, N] for requests of one task."""
         if task.label in self.mixes:
             return mixing.mixed(self.parts(task, requests), self.mixes[task.label])
-        (histories, personal), count = self._histories(requests), len(requests)
-        states, habits = np.zeros((count, self.settings.width), np.float32), None
-        if task == Task.RECOMMEND or personal.any():
-            states, habits = self._read(histories)
+        askers = self._askers(task, requests)
         if task == Task.RECOMMEND:
-            return self._personal(*network.recommend(self._params, states), habits)
-        asked = personal, self._anchors(requests), np.full(count, task)
-        return self._personal(*network.request(self._params, states, *asked), habits)
+            return self._preference(askers)
+        asked = askers.personal, self._anchors(requests), np.full(len(requests), task)
+        return self._personal(*network.request(self._params, askers.states, *asked), askers.habits)
 
     def _anchors(self, requests: Sequence[Request]) -> np.ndarray:
         """Embed the items that each request names, or else the text that it has in their place."""

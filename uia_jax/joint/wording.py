@@ -22,7 +22,7 @@ from rankcore.retrieval.base import Change
 from rankcore.retrieval.bm25.postings import Postings
 from rankcore.retrieval.bm25.segments import Segment
 from rankcore.retrieval.memo import Memo
-from uia_jax.joint.moments import Habits
+from uia_jax.joint.moments import PastItems
 
 TERMS = 24  # The rarest of an item's.
 # A term is left out if more items have it than both of these. It would be most of the work.
@@ -81,7 +81,7 @@ class Wording:
         terms, rarities = postings.keys.take(kept), np.log1p(len(texts) / counts[kept])
         return cls(keywords, terms, rarities.astype("f"), _codes(postings, terms, len(texts)))
 
-    def likeness(self, had: Habits, count: int) -> np.ndarray:
+    def likeness(self, had: PastItems, count: int) -> np.ndarray:
         """Return [B, N]: the cosines of `count` histories and every item."""
         distinct, places = np.unique(had.items, return_inverse=True)
         held = sparse.csr_array((had.recency, (had.histories, places)), (count, len(distinct)))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rankcore.retrieval.base import Proposal, among
-from rankcore.retrieval.requests import NO_ROWS, Request, is_in
+from rankcore.retrieval.requests import NO_ROWS, Request, firsts, is_in, union
 
 # In scores per item of the catalogue: from where a table of all items beats sorting the rows, and
 # from where adding one term's own table beats scattering its scores.
@@ -56,20 +56,12 @@ def flagged(rows: np.ndarray, size: int) -> np.ndarray:
     return flags
 
 
-def _firsts(ascending: np.ndarray) -> np.ndarray:
-    """Flag the first of each run of equal rows."""
-    flags = np.ones(len(ascending), bool)
-    flags[1:] = ascending[1:] != ascending[:-1]
-    return flags
-
-
 def in_all(lists: Sequence[np.ndarray], size: int) -> np.ndarray:
     """Return the ascending rows that all of the lists have, and none if there is no list."""
     rows, *longer = sorted(lists, key=len) or [NO_ROWS]
     for other in longer:
         rows = rows[flagged(other, size)[rows]] if len(rows) else rows
-    rows = np.sort(rows, kind="stable")  # They come in a few ascending runs.
-    return rows[_firsts(rows)]
+    return union([rows])
 
 
 def _are_many(parts: Sequence[Scores], size: int) -> bool:
@@ -95,7 +87,7 @@ def combined(how: np.ufunc, parts: Sequence[Scores], size: int) -> Scores:
     rows = np.concatenate([part.rows for part in (NO_SCORES, *parts)])
     values = np.concatenate([part.values for part in (NO_SCORES, *parts)])
     order = rows.argsort(kind="stable")
-    first = _firsts(rows := rows[order])
+    first = firsts(rows := rows[order])
     table = np.zeros(np.count_nonzero(first), np.float32)
     how.at(table, first.cumsum() - 1, values[order])
     return Scores(rows[first], table, size)

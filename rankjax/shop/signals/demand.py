@@ -26,7 +26,7 @@ def _rates(data: TrainingData, half_life: float) -> np.ndarray:
     An item that has never sold may just be new, so it gets the median. One that is added later
     is new for certain. It gets the mean, which a few best-sellers lift well above the median.
     """
-    weights, sold = data.visits.weights(half_life), data.visits.items.sum(0) > 0
+    weights, sold = data.visits.lately(half_life), data.visits.items.sum(0) > 0
     rates = weights @ data.visits.items / weights.sum()
     mean = rates[sold].mean()
     rates = np.append(np.where(sold, rates, np.median(rates[sold])), mean)

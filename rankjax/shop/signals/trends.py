@@ -26,7 +26,7 @@ class RecentPopularity(Popularity):
 
     @classmethod
     def fit(cls, data: TrainingData) -> Self:
-        counts = data.visits.weights(NOW) @ data.visits.items
+        counts = data.visits.lately(NOW) @ data.visits.items
         return cls.of_counts(counts / max(counts.mean(), 1e-9))
 
     def reasons(self, facts: Facts, row: int) -> Reasons:

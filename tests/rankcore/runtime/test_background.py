@@ -23,6 +23,17 @@ def test_each_job_is_done_once_and_aside_only_if_started_with_a_core_to_spare(
     assert (threading.current_thread() not in threads) == (started and cores > 1)
 
 
+def test_some_jobs_can_be_started_and_waited_for_before_the_others(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    done = []
+    jobs = background.Jobs({key: lambda key=key: done.append(key) for key in "abc"})
+    with jobs.running():
+        for keys, expected in [("b", ["b"]), (None, ["b", "a", "c"])]:
+            jobs.start(keys)
+            jobs.wait()
+            assert done == expected
+
+
 def test_an_interrupt_ends_the_job_in_hand_and_starts_no_other(monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 2)
     began, others = threading.Event(), []

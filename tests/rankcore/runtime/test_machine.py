@@ -85,3 +85,10 @@ def test_uias_batch_is_cut_only_where_it_would_not_fit(gigabytes, rows):
 def test_a_few_queries_do_not_pay_for_an_accelerators_chunk(queries, rows):
     texts = [packing.Text(np.arange(6))] * queries
     assert [len(chunk.tokens) for chunk, _ in jax_engine.chunks(texts, 32768)] == rows
+
+
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_a_checksum_is_each_arrays_bits_summed_in_32(on_cpu, monkeypatch):
+    monkeypatch.setattr(devices, "on_cpu", lambda: on_cpu)
+    tree = devices.replicate({"count": np.int32(7), "kernel": np.full((2, 3), -2, np.float32)})
+    assert devices.checksum(tree) == [7, 6 * 0xC0000000 % 2**32]

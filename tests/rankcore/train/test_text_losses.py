@@ -90,7 +90,8 @@ def test_only_long_texts_get_wide_rows_and_every_text_keeps_its_place():
     texts = [packing.Text(np.arange(n) + key, key % 2, key) for key, n in enumerate(lengths)]
     asked = [*texts[::-1], texts[1]]
     (lane,), places = cut(asked, cores=1)
-    assert [part.rows.tokens.shape for part in lane] == [(1, 256), (2, 128), *[(4, 64)] * 3]
+    narrow = [(4, 64), (4, 64), (2, 64), (1, 64)]
+    assert [part.rows.tokens.shape for part in lane] == [(1, 256), (2, 128), *narrow]
     slots = [(p.rows, *at) for p in lane for at in np.ndindex(p.rows.starts.shape)]
     for text, (rows, row, slot) in zip(asked, (slots[place] for place in places), strict=True):
         own = rows.segments[row] == slot

@@ -66,7 +66,6 @@ def run(bert_folder, folder, lines, cores=1):
     settings = {f"data.columns.{ours}": theirs for ours, theirs in COLUMNS.items()} | {
         "data.path": folder / "orders.csv",
         "model.backbone": bert_folder,
-        "heads.width": 16,
         "joint.width": 8,
         "joint.layers": 1,
         "train.batch_size": 64,
@@ -108,6 +107,12 @@ def test_the_report_sets_the_blend_beside_each_signal(made):
     assert {"Joint model", "Bought-together network", "Next-visit network"} <= set(scores)
     assert sections["complement"]["reach"]["model"]["new"] < 0.2  # The craze, which it never saw.
     assert "Head, tail and new" in (workdir / "report.html").read_text("utf-8")
+
+
+def test_orders_alone_get_no_task_heads(made):
+    assert "linear head" not in made[1]
+    with pytest.raises(rankjax.UserError, match="task_embedding"):
+        rankjax.load(made[0]).complement([code(3)], signal="task_embedding")
 
 
 def test_every_task_answers(made):

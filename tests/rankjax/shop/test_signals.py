@@ -159,6 +159,14 @@ def test_popular_now_is_not_popular_ever_and_a_new_item_is_average():
     )
 
 
+@pytest.mark.parametrize(("staggered", "best"), [(False, 1), (True, 2)])
+def test_positions_in_a_history_do_not_tell_what_is_popular_now(staggered, best):
+    lines = [(user, user * staggered, 1) for user in range(30)]
+    lines += [(0, time, 2) for time in range(40, 45)]
+    assert scores("recent_popularity", training_data(lines), after()).argmax() == best
+    assert KINDS["demand"].fit(training_data(lines)).now.argmax() == best
+
+
 def test_a_trend_is_against_the_items_own_past_and_an_unseen_item_is_typical():
     lines = [(0, time, item) for time in range(400) for item in (1, 2 if time < 380 else 3)]
     found = scores("trend", training_data(lines), after())
@@ -285,3 +293,14 @@ def test_a_blend_is_only_learnt_if_it_wins_on_queries_that_it_never_saw(monkeypa
 def test_a_phrase_is_its_words_in_their_order_and_never_a_pattern(phrase, flags):
     texts = tables.strings(["Red mug, large", "Red mugs 125", "Mug, red (1.5 l)"])
     assert retriever._have_phrase(texts, phrase).tolist() == flags
+
+
+def test_a_phrase_begins_after_any_punctuation_and_never_within_a_word():
+    texts = [
+        "«tee» set",
+        "big\N{EN DASH}TEE",
+        "\N{LEFT DOUBLE QUOTATION MARK}tee",
+        "Grüntee",
+        "Eißtee",
+    ]
+    assert retriever._have_phrase(tables.strings(texts), "tee").tolist() == [1, 1, 1, 0, 0]

@@ -18,7 +18,7 @@ from uia_jax.joint import calibration, training
 from uia_jax.joint.batches import Batches
 from uia_jax.joint.examples import Examples
 from uia_jax.joint.mixing import Counts, Parts
-from uia_jax.joint.moments import Habits
+from uia_jax.joint.moments import PastItems
 from uia_jax.joint.settings import JointSettings, recommended_training
 from uia_jax.joint.signal import Joint
 from uia_jax.joint.wording import Wording
@@ -159,7 +159,7 @@ def test_held_out_searches_decide_how_much_the_user_counts(joint):
 
 
 def had(*items):
-    return Habits(np.arange(len(items)), np.array(items), np.ones((len(items), 4), np.float32))
+    return PastItems(np.arange(len(items)), np.array(items), np.ones((len(items), 4), np.float32))
 
 
 def test_wording_is_a_cosine_of_shared_rare_words_and_follows_an_update():
@@ -205,3 +205,12 @@ def test_no_count_betrays_the_event_that_is_predicted(clock):
     wanted = dict(zip(question.tolist(), batch.candidates[column].tolist(), strict=True))
     before = [wanted[row] - 1 for row in batch.habits.rows[had].tolist()]
     assert batch.candidates[batch.habits.columns[had]].tolist() == before and before
+
+
+def test_a_batch_with_too_many_habits_keeps_its_shape_and_the_strongest():
+    data = log(np.arange(ITEMS), np.arange(ITEMS) // 12, np.arange(ITEMS), [False] * ITEMS)
+    batches = Batches(Examples(SETTINGS, data), 1024, 0)
+    every = np.sort(batches(0)[0].habits.values[:, 2])
+    batches.sizes["habits"] = 16
+    assert np.count_nonzero(every) > 16
+    assert np.sort(batches(0)[0].habits.values[:, 2]).tolist() == every[-16:].tolist()

@@ -1,0 +1,20 @@
+"""How many steps a phase gets from its minutes."""
+
+import itertools
+import types
+
+import pytest
+
+from rankcore.config import TrainConfig
+from rankcore.train import budgets
+
+
+@pytest.mark.parametrize(
+    ("epochs", "steps", "trials"), [(1, 100, 4), (4, 400, 31), (10, 480, 31)], ids=str
+)
+def test_steps_are_timed_at_length_only_if_the_budget_may_bind(epochs, steps, trials, monkeypatch):
+    clock, taken = itertools.count(step=1 / 8), []
+    monkeypatch.setattr(budgets, "time", types.SimpleNamespace(perf_counter=clock.__next__))
+    config = TrainConfig(epochs=epochs, cpu_minutes=1, budget="measured")
+    assert budgets.steps(config, 100, 0, taken.append, 0) == steps
+    assert len(taken) == trials
