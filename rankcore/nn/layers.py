@@ -6,11 +6,12 @@ Axes: R rows, Q query positions, K key positions, D width, H heads, F features o
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from rankcore.nn import dropout, products
 
@@ -120,6 +121,19 @@ def attention_dropout(module: nn.Module, spec: LayerSpec, noise: Noise | None) -
     return lambda weights: dropout.drop(weights, spec.attention_dropout, rows, columns)
 
 
+@jax.custom_jvp
+def _softmax(logits: jax.Array) -> jax.Array:
+    """Take a softmax whose gradient needs only its result."""
+    return jax.nn.softmax(logits)
+
+
+@_softmax.defjvp
+def _softmax_jvp(logits: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    weights = checkpoint_name(_softmax(*logits), products.ATTENTION_WEIGHTS)
+    weighted = weights * tangents[0]
+    return weights, weighted - weights * weighted.sum(-1, keepdims=True)
+
+
 def attend(
     queries_RxHxQxF: jax.Array,
     memory: Memory,
@@ -131,7 +145,7 @@ def attend(
     scaled = queries_RxHxQxF * queries_RxHxQxF.shape[-1] ** -0.5
     logits = products.inner(scaled, memory.keys)
     logits = logits if bias_RxHxQxK is None else logits + bias_RxHxQxK
-    weights = jax.nn.softmax(jnp.where(mask_RxQxK[:, None], logits, -1e30))
+    weights = _softmax(jnp.where(mask_RxQxK[:, None], logits, -1e30))
     weights = drop(weights) if drop else weights
     return products.dense(weights.astype(scaled.dtype), memory.values)
 

@@ -15,8 +15,13 @@ from jax.experimental import layout
 
 from rankcore.runtime import devices
 
-# A CPU keeps only products for the backward pass. The rest is as quick to compute again as to read.
-KEPT = jax.checkpoint_policies.dots_saveable
+# A CPU keeps only products for the backward pass, and attention's weights in place of its logits.
+# The rest is as quick to compute again as to read.
+ATTENTION_WEIGHTS = "attention_weights"
+KEPT = jax.checkpoint_policies.save_from_both_policies(
+    jax.checkpoint_policies.dots_saveable,
+    jax.checkpoint_policies.save_only_these_names(ATTENTION_WEIGHTS),
+)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=[0])

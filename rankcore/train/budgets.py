@@ -1,10 +1,9 @@
 """How many steps a phase gets."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable
-
-import numpy as np
 
 from rankcore.config import TrainConfig
 from rankcore.runtime import devices, hosts
@@ -12,22 +11,28 @@ from rankcore.runtime import devices, hosts
 # What two cores sustain in training. A constant, so that `counted` gives the same steps anywhere.
 CPU_FLOPS = 60e9
 TIMED_STEPS, TIMED_SECONDS = 30, 4  # Timing stops at either, but not before the third step.
+UNSTEADY_STEPS = 9  # It goes on up to these while most steps are far slower than the quickest.
+
+
+def _is_in_doubt(seconds: list[float], enough: float) -> bool:
+    """Return whether more steps must be timed, to tell if they are within `enough` seconds."""
+    usual = statistics.median(seconds)
+    if 2 * usual <= enough:
+        return False
+    if usual > 1.5 * min(seconds) and len(seconds) < UNSTEADY_STEPS:  # Some may have compiled.
+        return True
+    return len(seconds) < TIMED_STEPS and sum(seconds) < TIMED_SECONDS
 
 
 def _step_seconds(step: Callable[[int], object], enough: float) -> float:
-    """Return the median, since the first step compiles and others may.
-
-    Timing stops early if steps are well within `enough` seconds.
-    """
+    """Return the median, since the first step compiles and others may."""
     step(0)
     seconds: list[float] = []
-    while len(seconds) < 3 or hosts.agree(
-        len(seconds) < TIMED_STEPS and sum(seconds) < TIMED_SECONDS and 2 * seconds[-1] > enough
-    ):
+    while len(seconds) < 3 or hosts.agree(_is_in_doubt(seconds, enough)):
         start = time.perf_counter()
         step(len(seconds) + 1)
         seconds.append(time.perf_counter() - start)
-    return float(np.median(seconds))
+    return statistics.median(seconds)
 
 
 def uncapped(config: TrainConfig, steps_per_epoch: int) -> int:

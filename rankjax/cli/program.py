@@ -37,9 +37,9 @@ def _execute(command: flags.Command) -> bool:
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(download.cache_folder() / "xla"))
-        jax.config.update(
-            "jax_persistent_cache_min_compile_time_secs", 0.2
-        )  # A refit repeats them.
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        # A refit compiles the same small programs again.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if command.coordinator or command.distributed or cluster.joins_unasked():
         cluster.join(
             command.coordinator, command.num_processes, command.process_id, command.join_timeout

@@ -27,8 +27,6 @@ from rankjax.shop.signals.trends import RecentPopularity
 HISTORY_DECAY = 0.7
 MAX_PHRASE = 500  # Characters, which keeps the pattern small.
 OPEN_FROM = 4  # Characters. A shorter search, such as `car`, begins too many unrelated words.
-# What is outside the blocks of letters. Unicode's exact classes take 20 times as long to compile.
-GAP = r"(?-i:[^0-9A-Za-z\x{C0}-\x{1FFF}\x{2C00}-\x{2DFF}\x{3040}-\x{D7FF}])"
 
 
 def _have_phrase(texts: pa.Array, phrase: str) -> np.ndarray:
@@ -38,7 +36,9 @@ def _have_phrase(texts: pa.Array, phrase: str) -> np.ndarray:
     """
     words = r"\s+".join(map(re.escape, phrase[:MAX_PHRASE].split()))
     finished = len(phrase) < OPEN_FROM or phrase[-1].isspace()
-    pattern = f"(^|{GAP}){words}" + f"($|{GAP})" * finished
+    # Unicode's classes take a millisecond to compile, which is much of a search.
+    gap = "[^0-9a-z]" if pc.all(pc.string_is_ascii(texts)).as_py() else r"[^\pL\pN]"
+    pattern = f"(^|{gap}){words}" + f"($|{gap})" * finished
     return np.asarray(pc.match_substring_regex(texts, pattern, ignore_case=True))
 
 

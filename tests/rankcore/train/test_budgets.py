@@ -18,3 +18,10 @@ def test_steps_are_timed_at_length_only_if_the_budget_may_bind(epochs, steps, tr
     config = TrainConfig(epochs=epochs, cpu_minutes=1, budget="measured")
     assert budgets.steps(config, 100, 0, taken.append, 0) == steps
     assert len(taken) == trials
+
+
+def test_steps_that_compile_do_not_cut_the_budget(monkeypatch):
+    took = []
+    monkeypatch.setattr(budgets, "time", types.SimpleNamespace(perf_counter=lambda: sum(took)))
+    config = TrainConfig(epochs=10, cpu_minutes=1, budget="measured")
+    assert budgets.steps(config, 100, 0, lambda step: took.append(5 if step < 3 else 0.5), 0) == 120

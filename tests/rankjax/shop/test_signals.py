@@ -295,12 +295,15 @@ def test_a_phrase_is_its_words_in_their_order_and_never_a_pattern(phrase, flags)
     assert retriever._have_phrase(texts, phrase).tolist() == flags
 
 
-def test_a_phrase_begins_after_any_punctuation_and_never_within_a_word():
-    texts = [
-        "«tee» set",
-        "big\N{EN DASH}TEE",
-        "\N{LEFT DOUBLE QUOTATION MARK}tee",
-        "Grüntee",
-        "Eißtee",
-    ]
-    assert retriever._have_phrase(tables.strings(texts), "tee").tolist() == [1, 1, 1, 0, 0]
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("«tee» set", True),
+        ("緑茶・TEE", True),
+        ("big-TEE", True),
+        ("Eißtee", False),
+        ("EISTEE", False),
+    ],
+)
+def test_a_phrase_begins_after_any_punctuation_and_never_within_a_word(text, found):
+    assert retriever._have_phrase(tables.strings([text]), "tee").tolist() == [found]
