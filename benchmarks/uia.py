@@ -4,7 +4,6 @@ import functools
 import tempfile
 from typing import Any
 
-import jax
 import numpy as np
 
 from benchmarks import shapes, workloads
@@ -102,7 +101,7 @@ def uia_training(side: str, options: Options) -> Side:
             workloads.our_steps(
                 loss_of(), config.train, params, made.__getitem__, count, bfloat16=rounds
             ),
-            tuple({str(jax.tree.map(np.shape, made[n])): n // count for n in steps}.values()),
+            tuple(range(options.rounds)),  # Any of them may have a new shape.
             float(3 * real * (towers.spec.flops_per_token - last_layer)),
             "at most " + padding_note((segments < 0).mean(), rounds),
             count,

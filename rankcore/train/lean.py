@@ -6,32 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from rankcore.runtime import allocator, devices
 from rankcore.runtime.devices import Params
+from rankcore.runtime.scratch import Scratch
 
 FROM_BYTES = 2 * 10**8  # Of the weights. A smaller model gains more from running steps at once.
-ALIGNING = 128  # The bytes that malloc needs to spare, to align a buffer.
-
-
-class Scratch:
-    """Keeps a program's temporaries, which are one buffer, from being held twice.
-
-    The hole that they leave can be too small to align them in again. They then move, and their old
-    place would lie idle.
-    """
-
-    def __init__(self) -> None:
-        self._size = self._address = 0
-
-    def expect(self, size: int) -> None:
-        """Ask malloc where it would put the largest so far, and free the old place if it moves."""
-        self._size = max(self._size, size)
-        address = np.empty(self._size + ALIGNING, np.uint8).ctypes.data
-        if abs(address - self._address) > self._size // 8:
-            allocator.release_freed_memory()
-        self._address = address
 
 
 class LeanGradient:
