@@ -20,10 +20,9 @@ CPU_GRADIENT = {
     "xla_disable_hlo_passes": "cse_barrier_expander",
     "xla_cpu_prefer_vector_width": 512,
 }
-# For a large model: its steps come in the order that holds the least memory.
-CPU_LEAN = CPU_GRADIENT | {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # For a program of which each core runs its own: its steps stay whole and in order.
-CPU_LANE = CPU_LEAN | {
+CPU_LANE = CPU_GRADIENT | {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
     "xla_cpu_multi_thread_eigen": False,
 }

@@ -11,7 +11,7 @@ from rankcore.runtime import allocator, devices
 from rankcore.runtime.devices import Params
 from rankcore.runtime.scratch import Scratch
 
-FROM_BYTES = 2 * 10**8  # Of the weights. A smaller model gains more from running steps at once.
+FROM_BYTES = 2 * 10**8  # Of the weights. A smaller model has too little memory to save.
 
 
 class LeanGradient:
@@ -25,7 +25,9 @@ class LeanGradient:
         def overwriting(_: Params, *arguments: Any) -> Any:
             return jax.value_and_grad(loss)(*arguments)
 
-        jit = functools.partial(devices.jit, bfloat16=bfloat16, compiler_options=devices.CPU_LEAN)
+        jit = functools.partial(
+            devices.jit, bfloat16=bfloat16, compiler_options=devices.CPU_GRADIENT
+        )
         self._program = jit(overwriting, donate_argnums=0, keep_unused=True)
         self._zeros = jit(functools.partial(jax.tree.map, jnp.zeros_like))
         self._compiled: dict[Any, Any] = {}  # By the shapes of a piece.
