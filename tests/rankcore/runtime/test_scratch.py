@@ -16,6 +16,8 @@ from rankcore.runtime import allocator, machine, scratch
 machine.cores, machine.accelerator = lambda: 2, lambda: None
 allocator.keep_freed_memory()
 libc, buffer, size, room = ctypes.CDLL(None), ctypes.c_void_p(), 10**8, scratch.Scratch()
+holes = [(bytearray(2 * size), bytearray(size)) for _ in range(2)]  # Two other places that fit.
+holes = [between for _, between in holes]
 for call in range(50):
     room.expect(size)
     libc.posix_memalign(ctypes.byref(buffer), ctypes.c_size_t(64), ctypes.c_size_t(size))

@@ -52,7 +52,7 @@ def unitrec(_):
 @pytest.mark.parametrize("model", [uia, unitrec])
 def test_every_product_of_both_passes_has_the_form_that_xla_runs_fast(model, bert_folder):
     loss, params = model(bert_folder)
-    jit = functools.partial(devices.jit, jax.grad(loss), compiler_options=devices.CPU_LEAN)
+    jit = functools.partial(devices.jit, jax.grad(loss), compiler_options=devices.CPU_GRADIENT)
     compiled = jit(bfloat16=True).lower(params).compile()
     text = compiled.as_text()
     types = dict(re.findall(r"(%[\w.\-]+) = (\w+\[[\d,]*\])", text))

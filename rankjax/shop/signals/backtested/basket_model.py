@@ -10,7 +10,7 @@ from rankcore.retrieval.base import TrainingData
 from rankcore.retrieval.links import NO_KEYS, Links
 from rankjax.shop.signals.backtested import pasts
 from rankjax.shop.signals.backtested.fitting import Completion, Recipe
-from rankjax.shop.signals.backtested.network import Examples, Network
+from rankjax.shop.signals.backtested.network import Examples, Network, Size
 from rankjax.shop.signals.backtested.pairs import Pairs
 from rankjax.shop.signals.backtested.pasts import Past
 from rankjax.shop.signals.cooccurrence import ItemLinks
@@ -47,4 +47,6 @@ def _present(data: TrainingData) -> Completion:
     return complete
 
 
-RECIPE = Recipe("the bought-together network", (7, 9), _examples, _present)
+RECIPE = Recipe(
+    "the bought-together network", (7, 9), _examples, _present, Size(64, 900), (2, 2000)
+)

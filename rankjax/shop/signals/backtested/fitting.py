@@ -7,18 +7,17 @@ from collections.abc import Callable, Iterable, Iterator
 from rankcore.retrieval.base import Signal, TrainingData
 from rankcore.run.weights import WeightsId
 from rankcore.runtime import background
-from rankjax.shop.signals.backtested.network import Examples, Lessons, Network
+from rankjax.shop.signals.backtested.network import Examples, Lessons, Network, Size
 from rankjax.shop.stage import ModelTrainer, Stage
 
 MIN_QUERIES, MAX_QUERIES = 500, 12_000
-# Counting stops at so many backtests and queries. A refit adds only the latest to what was learnt.
-ENOUGH, ENOUGH_TO_CONTINUE = (2, 2000), (1, 2000)
+ENOUGH_TO_CONTINUE = 1, 2000  # A refit adds only the latest backtests to what was learnt.
 FADING = 0.7  # What a backtest counts, beside the next later one.
 
 Completion = Callable[[Network], Signal]
 
 
-def lessons(backtests: Iterable[Examples], enough: tuple[int, int] = ENOUGH) -> Lessons | None:
+def lessons(backtests: Iterable[Examples], enough: tuple[int, int]) -> Lessons | None:
     """Gather the queries with a hit from the latest backtests, or return None if they are few."""
     parts: list[Lessons] = []
     queries = 0
@@ -44,11 +43,13 @@ class Recipe:
     examples: Callable[[TrainingData], Iterator[Examples]]  # Of each backtest, the latest first.
     # Describes the whole log, and returns what makes the signal of that and the network.
     present: Callable[[TrainingData], Completion]
+    size: Size
+    enough: tuple[int, int]  # Counting stops at so many backtests and queries.
     continues: bool = True  # Whether its refit starts from the first network, or anew.
 
     def count(self, data: TrainingData, refits: bool) -> ModelTrainer | None:
         """Do all that needs no network. Return what does the rest, or None for too few queries."""
-        enough = ENOUGH_TO_CONTINUE if refits and self.continues else ENOUGH
+        enough = ENOUGH_TO_CONTINUE if refits and self.continues else self.enough
         found = lessons(self.examples(data), enough)
         if not (found or refits):
             return None
@@ -58,6 +59,6 @@ class Recipe:
         earlier = WeightsId.of_phase(self.phases[0], "last")
         params = stage.workdir.weights.load(earlier) if stage.earlier else {}
         if found:
-            training = found.training(params if self.continues else {})
+            training = found.training(params if self.continues else {}, self.size)
             params = stage.train(self.phases, self.title, *training)
         return complete(Network.of(params))

@@ -13,11 +13,10 @@ import numpy as np
 import optax
 
 from rankcore.config import TrainConfig
+from rankcore.nn.sequence.items import product
 from rankcore.runtime.devices import Params
 from rankcore.train import loop
 
-# A wider network gains nothing, and nor do more steps, however many queries there are.
-WIDTH, MAX_STEPS, REFIT_STEPS = 64, 900, 300
 TRAINING = TrainConfig(
     batch_size=64,
     learning_rate=5e-3,
@@ -29,13 +28,20 @@ TRAINING = TrainConfig(
     log_every=100,
     checkpoint_every=10**6,  # A checkpoint would take longer than the steps that it saves.
 )
-REFIT_EPOCHS = 15
+REFIT_EPOCHS, REFIT_STEPS = 15, 300  # Of a network that continues.
 STRETCH = 8  # A feature is taken as a logarithm from about this fraction of its usual top.
-CACHED = 12  # The queries that are scored at a time, so as to stay in the cache.
+CACHED = 6  # The queries that are scored at a time, so as to stay in the cache.
 SAMPLE = 1000  # The queries that the features' scales are measured on.
 SCALING = ("scales", "means", "spreads")
 
 Features = Mapping[str, np.ndarray]  # Each [..., C].
+
+
+class Size(NamedTuple):
+    """How large a network is, and how long it learns at most."""
+
+    width: int
+    steps: int
 
 
 class Examples(NamedTuple):
@@ -56,7 +62,7 @@ def _silu(x: np.ndarray) -> np.ndarray:
 
 
 def _logits(silu: Callable[[Any], Any], params: Params, x: Any) -> Any:
-    hidden = silu(x @ params["first"] + params["bias"])
+    hidden = silu(product(x, params["first"]) + params["bias"])
     return x @ params["linear"] + hidden @ (2 * params["second"])
 
 
@@ -67,7 +73,7 @@ def _loss(params: Params, piece: tuple[jax.Array, jax.Array]) -> jax.Array:
     return optax.softmax_cross_entropy(logits.reshape(targets.shape), targets).mean()
 
 
-def _initial(names: list[str], raw_QxCxF: np.ndarray) -> Params:
+def _initial(names: list[str], raw_QxCxF: np.ndarray, width: int) -> Params:
     raw_QxCxF = raw_QxCxF[:: len(raw_QxCxF) // SAMPLE + 1]
     columns = (np.abs(each) for each in np.moveaxis(raw_QxCxF, -1, 0))
     tops = [np.quantile(each[each > 0], 0.9) if each.any() else 1 for each in columns]
@@ -76,7 +82,7 @@ def _initial(names: list[str], raw_QxCxF: np.ndarray) -> Params:
     means = x_QxCxF.mean(1).mean(0)
     # A feature that backtests never varied must not rule when it does vary.
     spreads = np.sqrt(np.square(x_QxCxF - means).mean(1).mean(0)) + 0.05
-    first = np.random.default_rng(0).normal(0, (3 * len(names)) ** -0.5, (len(names), WIDTH))
+    first = np.random.default_rng(0).normal(0, (3 * len(names)) ** -0.5, (len(names), width))
     initial = {"first": first, "bias": first[0], "second": 0 * first[0], "linear": 0 * first[:, 0]}
     # No gradient reaches these. They lie among the weights so that a finished phase has them.
     initial |= {"scales": scales, "means": means, "spreads": spreads}
@@ -102,18 +108,20 @@ class Lessons(NamedTuple):
         features = np.concatenate([each.features[:, :width] for each in parts])
         return cls(parts[0].names, features, np.concatenate([p.gains[:, :width] for p in parts]))
 
-    def training(self, start: Params) -> tuple[TrainConfig, Callable[[], loop.Objective]]:
+    def training(
+        self, start: Params, size: Size
+    ) -> tuple[TrainConfig, Callable[[], loop.Objective]]:
         """Return what the loop needs to continue from `start`, or without any to begin anew."""
-        epochs, most = (REFIT_EPOCHS, REFIT_STEPS) if start else (TRAINING.epochs, MAX_STEPS)
+        epochs, most = (REFIT_EPOCHS, REFIT_STEPS) if start else (TRAINING.epochs, size.steps)
         config = dataclasses.replace(TRAINING, max_steps=min(epochs * self._epoch, most))
-        return config, functools.partial(self._objective, start)
+        return config, functools.partial(self._objective, start, size.width)
 
     @property
     def _epoch(self) -> int:
         return len(self.gains) // TRAINING.batch_size + 1
 
-    def _objective(self, start: Params) -> loop.Objective:
-        params, size = start or _initial(self.names, self.features), TRAINING.batch_size
+    def _objective(self, start: Params, width: int) -> loop.Objective:
+        params, size = start or _initial(self.names, self.features, width), TRAINING.batch_size
         x_QxCxF = (_arcsinh(self.features / params["scales"]) - params["means"]) / params["spreads"]
         # A query's gain counts half through how often it is drawn, and half through its weight.
         roots = np.sqrt(self.gains.sum(1, dtype=np.float64)) + 1e-12
@@ -124,7 +132,7 @@ class Lessons(NamedTuple):
             drawn = ends[:-1].searchsorted(np.random.default_rng(step).random(size))
             return [(x_QxCxF[drawn], targets_QxC[drawn])]
 
-        flops = 2.0 * size * x_QxCxF[0].size * WIDTH
+        flops = 2.0 * size * x_QxCxF[0].size * width
         return loop.Objective(params, _loss, batch, self._epoch, flops, None)
 
 

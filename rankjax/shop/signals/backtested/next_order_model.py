@@ -22,7 +22,7 @@ from rankcore.retrieval.requests import HISTORY, Request, is_in
 from rankjax.shop.signals.backtested import pasts, rhythms
 from rankjax.shop.signals.backtested.fitting import MAX_QUERIES, Completion, Recipe
 from rankjax.shop.signals.backtested.forecast import DECAY, Forecast
-from rankjax.shop.signals.backtested.network import Examples, Features, Network
+from rankjax.shop.signals.backtested.network import Examples, Features, Network, Size
 from rankjax.shop.signals.backtested.pasts import LATELY, Clock, Past
 from rankjax.shop.signals.buy_again import RepurchaseRate
 from rankjax.shop.signals.cooccurrence import UserEase
@@ -146,4 +146,12 @@ def _present(data: TrainingData) -> Completion:
 
 
 # A backtest has few returning users, so continuing on the latest ones alone learns their noise.
-RECIPE = Recipe("the next-visit network", (8, 10), _examples, _present, continues=False)
+RECIPE = Recipe(
+    "the next-visit network",
+    (8, 10),
+    _examples,
+    _present,
+    Size(128, 1800),
+    (3, 5000),
+    continues=False,
+)
