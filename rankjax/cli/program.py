@@ -1,6 +1,7 @@
 """The command line: sets the process up, runs a mode, and turns failures into one message."""
 
 import errno
+import gc
 import logging
 import os
 import shlex
@@ -20,6 +21,7 @@ QUIET_LIBRARIES = {
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "GCSFS_NO_TELEMETRY": "1",
 }
+YOUNG_OBJECTS = 20_000  # With Python's 700, a large call sets off full collections, which stall.
 RESUME = "Finished work is kept, and the same command resumes."
 OUT_OF_MEMORY = (
     "Out of memory. None of these changes the result: --config.train.chunk_tokens=2048 trains on "
@@ -98,6 +100,7 @@ def main() -> int:
     # The reads and writes that had not begun complain later, whenever they are collected.
     warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     allocator.keep_freed_memory()
+    gc.set_threshold(YOUNG_OBJECTS)
     machine.limit_threads()
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)

@@ -14,7 +14,7 @@ from rankcore.retrieval.requests import History, Request
 from rankcore.run.workdir import Workdir
 from rankjax.shop.signals.backtested import basket_model, next_order_model, pasts
 from rankjax.shop.signals.backtested.fitting import Recipe
-from rankjax.shop.signals.backtested.network import Examples
+from rankjax.shop.signals.backtested.network import Examples, Size
 from rankjax.shop.signals.backtested.next_order_model import NextOrderModel
 from rankjax.shop.signals.table import KINDS
 from rankjax.shop.stage import Stage
@@ -46,7 +46,14 @@ def no_study(monkeypatch):
 
 def trained(stage, *backtests):
     """Return the network that a recipe makes of these backtests."""
-    recipe = Recipe("it", (1, 2), lambda _: backtests, lambda _: lambda network: network)
+    recipe = Recipe(
+        "it",
+        (1, 2),
+        lambda _: backtests,
+        lambda _: lambda network: network,
+        Size(128, 1800),
+        (3, 5000),
+    )
     return fitted(recipe, None, stage)
 
 
