@@ -67,7 +67,7 @@ class Pairs:
         rough = rough * np.sqrt((self._now + floor) / (self._usual + floor)) + 0.1 * self._now
         np.fill_diagonal(np.maximum(rough, batches.POSITIVE, out=rough), 0)
         count = min(CANDIDATES, len(self.items) - 1)
-        return batches.best(np.float32(rough), count)[1].reshape(len(rough), count)
+        return batches.best(np.asarray(rough, np.float32), count)[1].reshape(len(rough), count)
 
     def _in_visits(self) -> Iterator[View]:
         sizes = self._visits.sizes
