@@ -58,7 +58,8 @@ def trained(stage, *backtests):
 
 
 def fitted(recipe, data, stage):
-    return recipe.count(data, refits=stage.earlier is not None)(stage)
+    trainer = recipe.count(data, refits=stage.earlier is not None)
+    return trainer and trainer(stage)
 
 
 def named(features):

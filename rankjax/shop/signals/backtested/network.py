@@ -86,7 +86,7 @@ def _initial(names: list[str], raw_QxCxF: np.ndarray, width: int) -> Params:
     initial = {"first": first, "bias": first[0], "second": 0 * first[0], "linear": 0 * first[:, 0]}
     # No gradient reaches these. They lie among the weights so that a finished phase has them.
     initial |= {"scales": scales, "means": means, "spreads": spreads}
-    initial |= {"names": np.array(list(" ".join(names).encode()))}
+    initial |= {"names": np.array(list("\n".join(names).encode()))}
     return {name: each.astype(np.float32) for name, each in initial.items()}
 
 
@@ -149,7 +149,7 @@ class Network:
     @classmethod
     def of(cls, params: Params) -> Self:
         params = dict(params)
-        names = params.pop("names").astype(np.uint8).tobytes().decode().split()
+        names = params.pop("names").astype(np.uint8).tobytes().decode().splitlines()
         return cls(names, **{name: params.pop(name) for name in SCALING}, params=params)
 
     def __call__(self, features: Features) -> np.ndarray:
