@@ -2,12 +2,13 @@
 
 Such work must be a pure function of its arguments, and call neither JAX nor `files`. Its result
 then does not depend on when it is done, and every host still makes the same calls in one order.
+It should also avoid long calls that hold Python's lock, such as those of `scipy.linalg`.
 """
 
 import concurrent.futures
 import contextlib
 import threading
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 import threadpoolctl
@@ -34,11 +35,10 @@ class Jobs(Generic[T]):
             1, initializer=setattr, initargs=(_thread, "abandoned", self._abandoned)
         )
 
-    def start(self, keys: Container[Hashable] | None = None) -> None:
-        """Start these jobs, or all, unless they were started before."""
+    def start(self) -> None:
+        """Start the jobs, unless they were started before."""
         for key in list(self._waiting) if machine.cores() > 1 else ():
-            if keys is None or key in keys:
-                self._started[key] = self._pool.submit(self._waiting.pop(key))
+            self._started[key] = self._pool.submit(self._waiting.pop(key))
 
     def wait(self) -> None:
         """Return when the jobs that were started have ended."""

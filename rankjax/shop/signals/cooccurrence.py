@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 from rankcore.data.tasks import Task
@@ -16,6 +15,7 @@ from rankcore.retrieval.facts import Facts, Reasons
 from rankcore.retrieval.habits import Habits
 from rankcore.retrieval.links import NO_KEYS, Links, ManyKeys, strongest
 from rankcore.retrieval.requests import Request
+from rankjax.shop.signals.ridge import inverse
 
 HALF_LIFE, TOGETHER_HALF_LIFE = 0.35, 0.5  # As shares of the visits.
 SHRINKAGE = 2.0  # Visits without a partner that every item is given, so one visit proves little.
@@ -122,9 +122,7 @@ def ease(gram: np.ndarray, ridge: float) -> np.ndarray:
 
     `ridge` is in units of the mean of the diagonal. `gram` is overwritten.
     """
-    gram[np.diag_indices(len(gram))] += ridge * (gram.diagonal().mean() or 1)
-    # It is symmetric, and LAPACK's columns are read faster as rows.
-    weights = scipy.linalg.inv(gram, overwrite_a=True, assume_a="pos").T
+    weights = inverse(gram.T, ridge)  # It is symmetric, and SciPy lays it out by columns.
     weights /= -weights.diagonal()
     np.fill_diagonal(weights, 0)
     return weights

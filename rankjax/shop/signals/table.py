@@ -96,10 +96,9 @@ def chosen(config: ShopConfig) -> list[Row]:
 
 @contextlib.contextmanager
 def counting(stage: Stage, refit: Stage | None) -> Iterator[Counted]:
-    """Count for the backtested signals while other work leaves a core idle.
+    """Count for the backtested signals, and then for their refit, beside the other work.
 
     That starts with the joint model's first logged step, since it first times steps for its budget.
-    The refit's counts are made beside the first networks and blends.
     """
     recipes = {row.kind: row.backtested for row in chosen(stage.config) if row.backtested}
     too_few = set()
@@ -119,13 +118,10 @@ def counting(stage: Stage, refit: Stage | None) -> Iterator[Counted]:
             for kind in recipes
         }
     )
+    phases = {*joint.PHASES, *(phase for each in recipes.values() for phase in each.phases)}
 
     def listen(phase: int, *_: Any) -> None:
-        if rehearsal.current():
-            return
-        if phase == joint.PHASES[0]:
-            jobs.start([(kind, False) for kind in recipes])
-        elif phase in joint.PHASES or any(phase in each.phases for each in recipes.values()):
+        if phase in phases and not rehearsal.current():
             jobs.start()
 
     stage.workdir.listeners.append(listen)

@@ -23,15 +23,15 @@ def test_each_job_is_done_once_and_aside_only_if_started_with_a_core_to_spare(
     assert (threading.current_thread() not in threads) == (started and cores > 1)
 
 
-def test_some_jobs_can_be_started_and_waited_for_before_the_others(monkeypatch):
+def test_jobs_are_done_in_their_order_and_once(monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 2)
     done = []
-    jobs = background.Jobs({key: lambda key=key: done.append(key) for key in "abc"})
+    jobs = background.Jobs({key: lambda key=key: done.append(key) for key in "bac"})
     with jobs.running():
-        for keys, expected in [("b", ["b"]), (None, ["b", "a", "c"])]:
-            jobs.start(keys)
+        for _ in range(2):
+            jobs.start()
             jobs.wait()
-            assert done == expected
+            assert done == ["b", "a", "c"]
 
 
 def test_an_interrupt_ends_the_job_in_hand_and_starts_no_other(monkeypatch):

@@ -9,13 +9,13 @@ import dataclasses
 from typing import Self
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 from rankcore.retrieval import visits as visiting
 from rankcore.retrieval.base import TrainingData
 from rankcore.retrieval.habits import Habits
 from rankcore.retrieval.requests import is_in
+from rankjax.shop.signals.ridge import inverse
 
 DECAY, LAGS = 0.85, 15  # Of a history's visits.
 HALF_LIFE, RIDGE = 0.2, 12
@@ -61,10 +61,7 @@ class Forecast:
             habits_NxH = _unit((pasts[part] @ seen).toarray()) * roots_Nx1
             gram += habits_NxH.T @ habits_NxH
             cross += (habits_NxH * roots_Nx1).T @ chosen[part]
-        if len(read):
-            gram[np.diag_indices(len(read))] += RIDGE * gram.diagonal().mean()
-            cross = scipy.linalg.solve(gram, cross, assume_a="pos")
-        return cls(read, rows, np.ascontiguousarray(cross, np.float32))
+        return cls(read, rows, inverse(gram, RIDGE) @ cross if len(read) else cross)
 
     def scores(self, habits: Habits, items: np.ndarray) -> np.ndarray:
         """Return the forecast of some items after each history, [histories, items], at least 0."""
