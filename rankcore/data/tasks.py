@@ -2,7 +2,6 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Self
 
 from rankcore.errors import unknown
 
@@ -21,13 +20,14 @@ class Task(enum.IntEnum):
         return self.name.lower()
 
     @classmethod
-    def named(cls, label: str, offered: Sequence["Task"] | None = None) -> Self:
+    def named(cls, label: str, offered: Sequence["Task"] | None = None) -> "Task":
         """Return the task of this name, or raise UserError unless it is among `offered`."""
-        task = cls.__members__.get(label.upper())
-        if task is None or label != task.label or task not in (offered or cls):
+        task = _BY_LABEL.get(label)
+        if task is None or (offered and task not in offered):
             raise unknown("task", label[:40], [task.label for task in offered or cls])
         return task
 
 
+_BY_LABEL = {task.label: task for task in Task}
 # The tasks whose events pair a request with an item, which are UIA's.
 PAIR_TASKS = (Task.SEARCH, Task.SIMILAR, Task.COMPLEMENT)

@@ -6,7 +6,8 @@ ranks first.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,17 +39,17 @@ def all_clicks_mrr(ranks: np.ndarray) -> float:
     return float(np.mean(1 / ranks))
 
 
-def _dcg(ranks: np.ndarray) -> np.floating:
-    return (1 / np.log2(ranks + 1)).sum()
+def _dcg(ranks: Iterable[float]) -> float:
+    return sum(1 / math.log2(rank + 1) for rank in ranks)  # For so few, NumPy is slower.
 
 
 @functools.cache
-def _ideal_dcg(hits: int) -> np.floating:
-    return _dcg(np.arange(hits) + 1)
+def _ideal_dcg(hits: int) -> float:
+    return _dcg(range(1, hits + 1))
 
 
 def ndcg(ranks: np.ndarray, k: int) -> float:
-    return float(_dcg(ranks[ranks <= k]) / _ideal_dcg(min(k, len(ranks))))
+    return _dcg(ranks[ranks <= k].tolist()) / _ideal_dcg(min(k, len(ranks)))
 
 
 def graded_ndcg(ranks: np.ndarray, gains: np.ndarray, k: int) -> float:

@@ -8,20 +8,29 @@ from typing import Any
 import numpy as np
 
 from rankcore.config.evaluation import Evaluation
-from rankcore.data import tables
+from rankcore.data import sequences, tables
 from rankcore.data.dataset import Dataset
 from rankcore.data.ragged import Ragged
 from rankcore.data.tasks import Task
 from rankcore.evaluation import metrics
-from rankcore.retrieval.base import Signal
+from rankcore.retrieval.base import Signal, looked_up
 from rankcore.retrieval.blend import Blend, Candidates, Ranking
-from rankcore.retrieval.requests import NO_HISTORY, UNKNOWN, Histories, Request
+from rankcore.retrieval.requests import NO_HISTORY, NO_ROWS, UNKNOWN, Histories, Request
 
 MEASURES: dict[str, metrics.Metric] = {
     "mrr@10": functools.partial(metrics.first_hit_mrr, k=10),
     "ndcg@10": functools.partial(metrics.ndcg, k=10),
     "recall@50": functools.partial(metrics.recall, k=50),
 }
+
+
+def _joined(lists: Sequence[np.ndarray]) -> Ragged:
+    return Ragged.from_lengths(np.concatenate([NO_ROWS, *lists]), list(map(len, lists)))
+
+
+def _codes(lists: Ragged) -> np.ndarray:
+    """Number each pair of a query and a row. A row of -1, for an unknown item, stays apart."""
+    return (sequences.owners(lists) << 32) + lists.values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +61,13 @@ class EvalSet:
         return self.title or Task(self.task).label
 
     def ranks(self, rankings: Sequence[Ranking]) -> list[np.ndarray]:
-        pairs = zip(self.relevant, rankings, strict=True)
-        return [metrics.ranks_of(wanted, ranking.rows) for wanted, ranking in pairs]
+        """Return `metrics.ranks_of` each query, found for all of them at once."""
+        wanted, shown = _joined(self.relevant), _joined([each.rows for each in rankings])
+        codes, queries = _codes(shown), sequences.owners(shown)
+        order = np.argsort(codes)
+        places = np.arange(len(codes)) - shown.offsets[queries]
+        ranks = looked_up(codes[order], places[order] + 1, _codes(wanted))
+        return list(Ragged(np.where(ranks > 0, ranks, np.inf), wanted.offsets))
 
     def score(self, rankings: Sequence[Ranking]) -> metrics.PerQuery:
         values = metrics.per_query(MEASURES, self.ranks(rankings))

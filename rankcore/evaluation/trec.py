@@ -1,5 +1,6 @@
 """TREC run and qrels files that other tools rescore to our numbers."""
 
+import functools
 import re
 import urllib.parse
 from collections.abc import Iterable, Sequence
@@ -31,13 +32,13 @@ def write_run(
     path: files.Path, queries: Iterable[tuple[str, Sequence[str], np.ndarray]], percent: bool = True
 ) -> None:
     """Write each query's id, with its items' ids and scores, best first."""
+    escaped = functools.cache(functools.partial(escape, percent=percent))
     with files.writing(path) as file:
         for query, items, scores in queries:
             ranked = enumerate(zip(items, untied(scores).tolist(), strict=True), 1)
-            name = escape(query, percent)
+            name = escaped(query)
             lines = (
-                f"{name} Q0 {escape(item, percent)} {rank} {s:.9g} rankjax\n"
-                for rank, (item, s) in ranked
+                f"{name} Q0 {escaped(item)} {rank} {s:.9g} rankjax\n" for rank, (item, s) in ranked
             )
             file.write("".join(lines).encode())
 

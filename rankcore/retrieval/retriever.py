@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Protocol, Self, cast
 import numpy as np
 
 from rankcore.data.tasks import Task
-from rankcore.retrieval import blend
+from rankcore.retrieval import blend, rankings
 from rankcore.retrieval.base import Signal
 from rankcore.retrieval.batches import Batch
 from rankcore.retrieval.blend import Blend, Candidates, Ranking
@@ -63,9 +63,9 @@ class Retrieved(NamedTuple):
     ranking: Ranking = Ranking(NO_ROWS, np.zeros(0, np.float32))
     rounds: tuple[Candidates, ...] = ()
 
-    def extended(self, candidates: Candidates, k: int) -> "Retrieved":
-        """Fill the ranking up to `k` results. Those that it has keep their places."""
-        rows, scores = candidates.rank(self.blend, k)
+    def extended(self, candidates: Candidates, ranking: Ranking) -> "Retrieved":
+        """Fill the ranking up to as many results as a deeper one has. Its own keep their places."""
+        (rows, scores), k = ranking, len(ranking.rows)
         if self.rounds:
             new = ~np.isin(rows, self.ranking.rows)
             rows = np.append(self.ranking.rows, rows[new])[:k]
@@ -170,9 +170,10 @@ class Retriever:
         for names, pending in groups.items():
             depth = ONE_SIGNAL_DEPTH if len(names) == 1 else self.depth
             while pending:
-                rounds = self.candidates([asked[at] for at in pending], depth, names)
-                for at, candidates in zip(pending, rounds, strict=True):
-                    found[at] = found[at].extended(candidates, min(k, depth))
+                rounds = list(self.candidates([asked[at] for at in pending], depth, names))
+                best = rankings.by_each(rounds, [found[at].blend for at in pending], min(k, depth))
+                for at, candidates, ranking in zip(pending, rounds, best, strict=True):
+                    found[at] = found[at].extended(candidates, ranking)
                 pending = [at for at in pending if len(found[at].ranking.rows) == depth < k]
                 depth *= DEEPER
         return found

@@ -22,7 +22,7 @@ from rankcore.retrieval.filters import Conditions
 from rankcore.retrieval.requests import Request
 from rankcore.retrieval.retriever import DEEPER, Retrieved, Retriever
 from rankcore.run.workdir import Workdir
-from rankcore.runtime import progress
+from rankcore.runtime import overlap, progress
 from rankcore.serving import facets, hits, matches, reasons, rules, vectors
 from rankcore.serving.asked import Asked, RankOptions
 from rankcore.serving.base import Predictor
@@ -197,9 +197,14 @@ class CataloguePredictor(Predictor):
         )
 
     def respond(self, asked: Sequence[Asked]) -> list[Results]:
-        """Answer a block at a time, so that only one block's candidates are held."""
-        blocks = progress.blocks(len(asked), self.retriever.block, "Ranking items for each query")
-        return [answer for block in blocks for answer in self._respond(asked[block])]
+        """Answer block by block, so that few candidates are held."""
+        size, answers = self.retriever.block, []
+        blocks = [asked[start : start + size] for start in range(0, len(asked), size)]
+        with overlap.mapping(len(blocks)) as mapped:
+            tracked = progress.track(blocks, "Ranking items for each query")
+            for _, answered in zip(tracked, mapped(self._respond, blocks), strict=True):
+                answers += answered
+        return answers
 
     def _respond(self, asked: Sequence[Asked]) -> list[Results]:
         allowed = functools.cache(self.catalogue.attributes.allowed)

@@ -1,6 +1,7 @@
 """Scores the blend beside each signal alone, overall and by how well an item is known."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from rankcore.evaluation import results, sections
 from rankcore.evaluation.log_queries import LogQueries
 from rankcore.evaluation.queries import MEASURES, EvalSet
 from rankcore.retrieval.blend import Ranking, Weights
+from rankcore.retrieval.rankings import by_each, by_one
 from rankcore.retrieval.retriever import Retriever
 from rankcore.run.workdir import Workdir
 from rankjax.shop.signals.trends import RecentPopularity
@@ -22,18 +24,22 @@ FILLER: dict[str, float] = {RecentPopularity.name: 1e-9}
 def _rankings(retriever: Retriever, asked: EvalSet) -> dict[str, list[Ranking]]:
     """Rank by the blend, and by each signal alone. What is popular now fills a short list."""
     signals = retriever.catalogue.signals
-    alone = {name: Weights(FILLER | {name: 1}) for name in signals}
     systems: dict[str, list[Ranking]] = {name: [] for name in (results.MODEL, *signals)}
     speaking: set[str] = set()
-    for found in retriever.candidates(asked.requests):
-        speaks = {name for name in signals if found.scores[name].any()}
+    candidates = retriever.candidates(asked.requests)
+    while found := list(itertools.islice(candidates, retriever.block)):
+        blends = [retriever.blend_for(each.request) for each in found]
+        served = [
+            each.proposed_by(retriever.consulted(each.request, blend))
+            for each, blend in zip(found, blends, strict=True)
+        ]
+        systems[results.MODEL] += by_each(served, blends, DEPTH)
+        speaks = {name for name in signals if any(each.scores[name].any() for each in found)}
         speaking |= speaks
-        blend = retriever.blend_for(found.request)
-        served = found.proposed_by(retriever.consulted(found.request, blend))
-        systems[results.MODEL].append(served.rank(blend, DEPTH))
-        filler = found.rank(Weights(FILLER), DEPTH)
+        filler = by_one(found, Weights(FILLER), DEPTH)
         for name in signals:
-            systems[name].append(found.rank(alone[name], DEPTH) if name in speaks else filler)
+            alone = Weights(FILLER | {name: 1})
+            systems[name] += by_one(found, alone, DEPTH) if name in speaks else filler
     baselines = {each.title: systems[name] for name, each in signals.items() if name in speaking}
     return {results.MODEL: systems[results.MODEL]} | baselines
 

@@ -83,11 +83,15 @@ def _refits(config: ShopConfig, dataset: Dataset) -> bool:
     return refits(config.refit, dataset.split_by, config.train.max_steps)
 
 
+def _stages(config: ShopConfig, dataset: Dataset) -> int:
+    return 4 if _refits(config, dataset) else 3
+
+
 def _train(config: ShopConfig, workdir: Workdir, dataset: Dataset) -> None:
     logged = log_splits.has_repeats(dataset.events, np.flatnonzero(dataset.events.split == TRAIN))
     repeats = logged if config.repeats is None else config.repeats
     stage = _first_stage(config, workdir, ShopQueries.of(config, dataset, repeats))
-    stages, start = 3 + _refits(config, dataset), time.monotonic()
+    stages, start = _stages(config, dataset), time.monotonic()
     progress.stage(1, stages, "learning from the log's earlier events what sells, and with what")
     stage.text.encode_requests()
     whole = stage.on_every_event() if _refits(config, dataset) else None
@@ -125,7 +129,7 @@ def run(
     train = functools.partial(_train, config, workdir, dataset)
 
     def test() -> Results:
-        last = 3 + _refits(config, dataset)
+        last = _stages(config, dataset)
         progress.stage(last, last, "testing on held-out events, beside simple rivals")
         return evaluate(config, workdir)
 

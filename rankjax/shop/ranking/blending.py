@@ -6,6 +6,7 @@ import numpy as np
 
 from rankcore.evaluation.comparison import Comparison, held_out
 from rankcore.evaluation.queries import EvalSet
+from rankcore.retrieval import rankings
 from rankcore.retrieval.blend import Blend, Candidates, Weights
 from rankjax.shop.ranking import curves
 from rankjax.shop.ranking.curves import Curves
@@ -18,7 +19,7 @@ NAMED_FROM = 0.05  # A signal with a smaller share of the say is left out of a d
 def _each_ndcg(
     found: Sequence[Candidates], asked: EvalSet, blend: Blend, places: np.ndarray
 ) -> np.ndarray:
-    return asked.take(places).each_ndcg([found[at].rank(blend, 10) for at in places])
+    return asked.take(places).each_ndcg(rankings.by_one([found[at] for at in places], blend, 10))
 
 
 def fit(found: Sequence[Candidates], asked: EvalSet) -> Curves:

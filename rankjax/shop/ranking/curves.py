@@ -8,6 +8,7 @@ Axes: N candidates, S signals, F features of a signal.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Self
 
@@ -15,6 +16,7 @@ import numpy as np
 import scipy.optimize
 
 from rankcore.retrieval.blend import Candidates, Weights
+from rankcore.retrieval.requests import is_in
 
 KNEES = np.array([0.003, 0.03, 0.3], np.float32)  # Where each logarithm of a scaled score sets in.
 FEATURES = 1 + len(KNEES)
@@ -79,15 +81,18 @@ def _fit(
 ) -> Curves | None:
     """Fit a softmax over each query's candidates, or return None if no query has a hit."""
     pairs = [
-        (each, np.isin(each.rows, wanted), len(wanted))
+        (each, is_in(each.rows, np.sort(wanted)), len(wanted))
         for each, wanted in zip(found, relevant, strict=True)
     ]
     if not (pairs := [pair for pair in pairs if pair[1].any()]):
         return None
-    signals = [n for n in found[0].scores if any(np.ptp(each.scores[n]) for each, _, _ in pairs)]
-    if not signals:
+    lengths = np.array([len(hits) for _, hits, _ in pairs])
+    starts, names = np.cumsum(lengths) - lengths, list(found[0].scores)
+    scores = np.concatenate([_scores(each, names) for each, _, _ in pairs], 1)
+    varies = (scores != scores[:, starts].repeat(lengths, 1)).any(1)
+    if not (signals := list(itertools.compress(names, varies))):
         return None
-    scores = np.concatenate([_scores(each, signals) for each, _, _ in pairs], 1)
+    scores = scores[varies]
     scales = np.array([np.quantile(np.abs(each[each != 0]), 0.99) for each in scores], np.float32)
     features = _features(scores / scales[:, None]).reshape(-1, scores.shape[1])
     spreads = features.std(1) + 1e-3  # Dividing by them lets the optimiser treat all alike.
@@ -100,8 +105,6 @@ def _fit(
     targets = np.concatenate(
         [hits * (count / hits.sum()) for (_, hits, _), count in zip(pairs, counts, strict=True)]
     )
-    lengths = np.array([len(hits) for _, hits, _ in pairs])
-    starts = np.cumsum(lengths) - lengths
 
     def loss(raw: np.ndarray) -> tuple[float, np.ndarray]:
         weights = (raw / spreads).astype(np.float32)

@@ -108,7 +108,8 @@ def test_a_signal_that_gives_all_candidates_the_same_lifts_none():
     scores = {"flat": np.full(200, 50.0), "first": 2.0 * (rows == 0), "both": 1.0 * (rows < 2)}
     scores["faint"] = 0.01 * (rows < 2)
     candidates = Candidates(Request(Task.SEARCH, ""), rows, scores)
-    found = Retrieved(Weights(dict.fromkeys(scores, 1))).extended(candidates, 3)
+    blend = Weights(dict.fromkeys(scores, 1))
+    found = Retrieved(blend).extended(candidates, candidates.rank(blend, 3))
     assert reasons.lifting(found, rows[:3]) == [["first", "both"], ["both"], []]
 
 

@@ -18,6 +18,7 @@ from rankjax.rerank import training, weighing
 from rankjax.rerank.first import ShopStage
 from rankjax.rerank.second import _as_in_training
 from rankjax.shop.ranking.policy import Policy
+from rankjax.shop.ranking.retriever import ShopRetriever
 from rankjax.shop.signals.backtested import fitting, pasts
 from tests import helpers
 from tests.helpers import predict, scores_by_item
@@ -145,7 +146,8 @@ def test_recommendations_follow_the_user_and_a_stranger_gets_what_is_popular_now
 
 
 @pytest.mark.parametrize("narrow", [batches.NARROW, 0], ids=["tables", "sparse sums"])
-def test_a_batch_is_answered_as_its_lines_are_one_by_one(made, narrow, monkeypatch):
+@pytest.mark.parametrize("block", [4, 256])
+def test_a_batch_is_answered_as_its_lines_are_one_by_one(made, narrow, block, monkeypatch):
     users = [{"task": "recommend", "user_id": f"c{n}"} for n in range(1, 8)]
     lines = [
         *users,
@@ -163,6 +165,7 @@ def test_a_batch_is_answered_as_its_lines_are_one_by_one(made, narrow, monkeypat
     shop = rankjax.load(made[0])
     alone = [shop.answer([line])[0] for line in lines]
     monkeypatch.setattr(batches, "NARROW", narrow)
+    monkeypatch.setattr(ShopRetriever, "block", block)
     for together, expected in zip(shop.answer(lines), alone, strict=True):
         assert ids(together) == ids(expected)
         assert scores_by_item(together) == pytest.approx(scores_by_item(expected), abs=1e-4)

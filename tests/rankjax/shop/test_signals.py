@@ -1,7 +1,6 @@
 """The signals that count events, against their definitions, and the learnt blend."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -270,13 +269,16 @@ def test_a_blend_is_only_learnt_if_it_wins_on_queries_that_it_never_saw(monkeypa
     assert blending.fit(found, asked).weights[:, 1:].any()
     assert blending.described(blending.fit(found, asked), found).count("%") == 2
 
-    class ByHeart(NamedTuple):
-        answers: dict
+    class ByHeart:
+        signals = ("a",)
+
+        def __init__(self, found, relevant):
+            self.answers = [each.scores["a"][r] for each, r in zip(found, relevant, strict=True)]
 
         def score(self, candidates):
-            return 1.0 * (candidates.rows == self.answers.get(id(candidates), -1))
+            return 1.0 * np.isin(candidates.scores["a"], self.answers)
 
-    monkeypatch.setattr(curves, "fit", lambda f, r: ByHeart(dict(zip(map(id, f), r, strict=True))))
+    monkeypatch.setattr(curves, "fit", ByHeart)
     assert isinstance(blending.fit(found, asked), curves.Curves)
 
 
