@@ -11,26 +11,24 @@ from typing import ClassVar, NamedTuple, Self
 import jax
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 from flax import traverse_util
 
-from rankcore.data import sequences, tables
-from rankcore.data.kinds import Kind
+from rankcore.data import tables
 from rankcore.data.ragged import Ragged
 from rankcore.data.tasks import Task
-from rankcore.nn.sequence import items, transformer
+from rankcore.nn.sequence import items
 from rankcore.retrieval import patches
 from rankcore.retrieval.base import SILENCE, Change, Needs, Proposal
 from rankcore.retrieval.batches import from_table
 from rankcore.retrieval.dense import Dense
-from rankcore.retrieval.requests import NO_HISTORY, History, Request
+from rankcore.retrieval.requests import NO_HISTORY, Request
 from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
-from uia_jax.joint import mixing, network
+from uia_jax.joint import mixing, network, reading
 from uia_jax.joint.examples import Examples
 from uia_jax.joint.matches import Matcher, numbered
 from uia_jax.joint.mixing import Counts, Parts
-from uia_jax.joint.moments import Moments, PastItems
+from uia_jax.joint.moments import PastItems
 from uia_jax.joint.network import Weights
 from uia_jax.joint.popularity import HALF_LIVES
 from uia_jax.joint.settings import JointSettings
@@ -55,20 +53,12 @@ def _item_vectors(
 
 
 def _on_devices(weights: dict[str, np.ndarray]) -> Params:
-    """Return the transformer's parameters, the only ones that NumPy does not apply."""
     return devices.replicate(traverse_util.unflatten_dict(weights, sep=".")["users"])
 
 
 def _mean_level(vectors: np.ndarray, settings: JointSettings) -> np.ndarray:
     """Return one popularity for each of these items' vectors."""
     return vectors[:, settings.width : settings.width + len(HALF_LIVES)].mean(1)
-
-
-def _means(vectors: np.ndarray, places: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Return the mean of the vectors at each run of so many places, and zeros for a run of none."""
-    shares = (1 / np.maximum(lengths, 1)).astype(np.float32).repeat(lengths)
-    runs = shares, places, np.append(0, np.cumsum(lengths))
-    return scipy.sparse.csr_array(runs, (len(lengths), len(vectors))) @ vectors
 
 
 def _probabilities(requests: Sequence[Request], logits_BxN: np.ndarray) -> np.ndarray:
@@ -133,41 +123,11 @@ class Joint(Dense):
     def _params(self) -> Params:
         return traverse_util.unflatten_dict(self.weights, sep=".")
 
-    def _embeddings(self, rows: np.ndarray) -> np.ndarray:
-        return self.vectors[rows][:, : self.settings.width]
-
-    def _read(self, histories: Sequence[History]) -> tuple[np.ndarray, PastItems]:
-        """Return the state after each history, and the habits that the histories show."""
-        item, time, task, text, kind = (
-            np.concatenate([getattr(each, name) for each in histories])
-            for name in ("items", "times", "tasks", "requests", "kinds")
-        )
-        owned = Ragged.from_lengths(np.arange(len(item)), list(map(len, histories)))
-        moments, turns = Moments.of(owned, item, time, len(self.vectors)), self.settings.turns
-        ends, counts = moments.offsets[1:], np.diff(moments.offsets)
-        lengths = np.minimum(counts + 1, turns)  # With the start, unless it is too long ago.
-        read = sequences.ranges(ends - lengths, lengths)
-        read[read < np.repeat(ends - counts, lengths)] = -1
-        taken, sizes = sequences.take(moments.lines, read[read >= 0]), np.zeros(len(read), int)
-        line, sizes[read >= 0] = taken.values, taken.lengths
-        known, query = self.memo(numbered, self.queries), np.full(len(line), -1)
-        searched = task[line] == Task.SEARCH
-        query[searched] = [known.get(each, -1) for each in text[line[searched]]]
-        # Many users have the same lines, and each distinct one is embedded once.
-        bounds = len(self.vectors), len(Kind), len(self.queries) + 1
-        codes = np.ravel_multi_index((item[line], kind[line], query + 1), bounds)
-        codes, places = np.unique(codes, return_inverse=True)
-        item, kind, query = np.unravel_index(codes, bounds)
-        queries = np.zeros((len(codes), self.settings.width), np.float32)
-        queries[query > 0] = self.past_queries[query[query > 0] - 1]
-        lines = network.lines(self._params, self._embeddings(item), kind, queries)
-        means = _means(lines, places, sizes)
-        inputs = network.inputs(self._params, means, moments.classes(read, self.usual_gap))
-        shape = transformer.Shape.of(self.settings)
-        states = transformer.last_states(
-            shape, self.memo(_on_devices, self.weights), inputs, lengths
-        )
-        return states, moments.habits(ends, np.minimum(counts, turns))
+    @property
+    def _reader(self) -> reading.Reader:
+        own = self.settings, self._params, self.memo(_on_devices, self.weights), self.vectors
+        queries = self.memo(numbered, self.queries), self.past_queries
+        return reading.Reader(*own, *queries, self.usual_gap)
 
     def _scores(self, *vectors: np.ndarray) -> np.ndarray:
         """Return [B, N] for these parts of the requests' vectors, in the order of the items'."""
@@ -205,7 +165,7 @@ class Joint(Dense):
         histories = [each.history if self.settings.history else NO_HISTORY for each in requests]
         personal = np.array([len(each) > 0 for each in histories])
         if task == Task.RECOMMEND or personal.any():
-            return _Askers(personal, *self._read(histories))
+            return _Askers(personal, *self._reader(histories))
         return _Askers(personal, np.zeros((len(requests), self.settings.width), np.float32), None)
 
     def _preference(self, askers: _Askers) -> np.ndarray:
@@ -240,9 +200,9 @@ class Joint(Dense):
 
     def _anchors(self, requests: Sequence[Request]) -> np.ndarray:
         """Embed the items that each request names, or else the text that it has in their place."""
-        named = Ragged.of([each.items for each in requests])
-        places, own = np.arange(len(named.values)), self._params["items"]
-        asked = _means(self._embeddings(named.values), places, named.lengths)
+        named, own = Ragged.of([each.items for each in requests]), self._params["items"]
+        embeddings = self.vectors[named.values][:, : self.settings.width]
+        asked = reading.means(embeddings, np.arange(len(embeddings)), named.lengths)
         for at in np.flatnonzero(named.lengths == 0).tolist():
             asked[at] = items.whitened(own, requests[at].vector[None]) @ own["text"]
         return asked
