@@ -73,6 +73,8 @@ class Sparing(TextGraph):
 
     def linear(self, x_TxD: Value, dense: Params) -> Value:
         """Take the bias for one more float32 feature, which spares a pass over the result."""
+        if "bias" not in dense:
+            return super().linear(x_TxD, dense)
         kernel = dense["kernel"]
         (rounded,), loud = self._parts(x_TxD, kernel, kernel.shape[1])
         spared = self("Pad", self("Gather", x_TxD, loud, axis=1), [0, 0, 0, 1], 1.0)

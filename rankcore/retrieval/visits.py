@@ -24,7 +24,8 @@ def recency(times: np.ndarray, half_life: float) -> np.ndarray:
 
 def are_positions(beginnings: np.ndarray) -> bool:
     """Tell by users' first times whether timestamps only number each user's own events."""
-    return bool(2 * np.unique(beginnings, return_counts=True)[1].max(initial=0) > len(beginnings))
+    alike = np.unique(beginnings, return_counts=True)[1].max(initial=0)
+    return bool(FEW_USERS <= len(beginnings) < 2 * alike)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,9 +90,7 @@ class Visits:
     def lately(self, half_life: float) -> np.ndarray:
         """Weigh visits by recency, unless the latest times only end the longest histories."""
         firsts = self.times[np.diff(self.users, prepend=-1) > 0]
-        return self.weights(
-            np.inf if len(firsts) >= FEW_USERS and are_positions(firsts) else half_life
-        )
+        return self.weights(np.inf if are_positions(firsts) else half_life)
 
 
 @dataclasses.dataclass(frozen=True)

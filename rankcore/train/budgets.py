@@ -14,7 +14,7 @@ TIMED_STEPS, TIMED_SECONDS = 30, 4  # Timing stops at either, but not before the
 UNSTEADY_STEPS = 9  # It goes on up to these while most steps are far slower than the quickest.
 
 
-def _is_in_doubt(seconds: list[float], enough: float) -> bool:
+def is_in_doubt(seconds: list[float], enough: float = 0) -> bool:
     """Return whether more steps must be timed, to tell if they are within `enough` seconds."""
     usual = statistics.median(seconds)
     if 2 * usual <= enough:
@@ -28,7 +28,7 @@ def _step_seconds(step: Callable[[int], object], enough: float) -> float:
     """Return the median, since the first step compiles and others may."""
     step(0)
     seconds: list[float] = []
-    while len(seconds) < 3 or hosts.agree(_is_in_doubt(seconds, enough)):
+    while len(seconds) < 3 or hosts.agree(is_in_doubt(seconds, enough)):
         start = time.perf_counter()
         step(len(seconds) + 1)
         seconds.append(time.perf_counter() - start)

@@ -86,6 +86,12 @@ def _dealt(blocks: Sequence[_Block], lanes: int) -> list[list[_Block]]:
     return [list(itertools.compress(blocks, owners == lane)) for lane in np.unique(owners)]
 
 
+def _sizes(room: float, cores: int) -> tuple[int, int]:
+    """Return the lanes, and the tokens of a slice, given room for so many tokens' activations."""
+    lanes = int(min(cores, MAX_LANES, max(1, 2 * room / TOKENS)))
+    return lanes, 1 << int(min(room / lanes, TOKENS)).bit_length() - 1
+
+
 def cut(
     streams: Mapping[str, packing.Packed], chunk_rows: int | None, cores: int
 ) -> tuple[list[list[Slice]], np.ndarray]:
@@ -94,14 +100,14 @@ def cut(
     With `chunk_rows`, only the activations of so many of the batch's rows are kept.
     """
     room = (chunk_rows or np.inf) * next(iter(streams.values())).rows.tokens.shape[1]
-    count = int(min(cores, MAX_LANES, max(1, 2 * room / TOKENS)))
-    tokens = 1 << int(min(room / count, TOKENS)).bit_length() - 1
+    count, tokens = _sizes(room, cores)
     unpacked = {tower: _unpacked(packed.rows) for tower, packed in streams.items()}
     blocks = [
         block
         for tower, (texts, _) in unpacked.items()
         for block in _blocks(tower, np.array([len(text.tokens) for text in texts]), tokens)
     ]
+    # For each slot of the batch's rows, the slot of the slices that its text has gone to.
     moved = {tower: np.zeros(packed.rows.starts.size, int) for tower, packed in streams.items()}
     lanes: list[list[Slice]] = []
     slots = 0

@@ -23,9 +23,8 @@ from rankcore.text import packing
 from rankcore.train import slices
 from rankcore.train.slices import Slice
 
-MIN_TOKENS = (
-    2048  # A smaller batch goes whole, since filling up its last slice would cost too much.
-)
+# A smaller batch goes whole, since filling up its last slice would cost too much.
+MIN_TOKENS = 2048
 
 
 @dataclasses.dataclass(frozen=True)

@@ -63,10 +63,7 @@ class Stopwatch:
     def measure(self) -> tuple[float, float]:
         """Return the seconds that compiling takes, and those of a typical step."""
         first, trials = self.step(), [self.step(), self.step()]
-        while hosts.agree(
-            len(trials) < budgets.TIMED_STEPS
-            and sum(trial.spent for trial in trials) < budgets.TIMED_SECONDS
-        ):
+        while hosts.agree(budgets.is_in_doubt([trial.spent for trial in trials])):
             trials.append(self.step())
         spent, projected = map(statistics.median_low, zip(*trials, strict=True))
         return max(first.spent - spent, 0), projected

@@ -81,14 +81,14 @@ def _from_orders(
     several = rng.random(len(sizes)) < BASKET_SHARE
     counts = np.where(several, rng.integers(1, np.minimum(sizes, BASKET + 1)), 1)
     named = shuffled[sequences.ranges(np.cumsum(sizes) - sizes, counts)]
+    is_named = np.zeros(len(distinct), bool)
+    is_named[named] = True
     return _Asked(
         slots[orders],
         np.full(len(sizes), Task.COMPLEMENT),
         np.full(len(sizes), -1),
         np.stack(np.divmod(distinct[named], 1 << 32)),
-        np.stack([order, taken.values])[
-            :, np.bincount(named, minlength=len(distinct))[member] == 0
-        ],
+        np.stack([order, taken.values])[:, ~is_named[member]],
     )
 
 
