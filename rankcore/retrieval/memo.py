@@ -25,9 +25,10 @@ class Memo:
 
 
 class lazy(Generic[T]):
-    """A `functools.cached_property` for what belongs to one request.
+    """A `functools.cached_property` that takes no lock, and gives all threads the first result.
 
     Python 3.11's takes one lock for all instances, so a short request would wait for a long one.
+    From 3.12 on, a second thread's result replaces the first's.
     """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:

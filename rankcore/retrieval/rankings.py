@@ -4,11 +4,11 @@ Axes: B requests, C the most candidates of any, N all their candidates, end to e
 """
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from rankcore.retrieval.blend import Blend, Candidates, Ranking
+from rankcore.retrieval.blend import Blend, Candidates, Pinned, Ranking, Weights
 
 AT_A_TIME = 64  # Requests, whose scores then stay in the cache.
 
@@ -42,11 +42,18 @@ def by_one(found: Sequence[Candidates], blend: Blend, k: int) -> list[Ranking]:
     return [ranking for block in blocks for ranking in _together(block, blend, k)]
 
 
+def _group(at: int, blend: Blend) -> Hashable:
+    """Return what requests share if they can be scored as one. A pin depends on its own rivals."""
+    if isinstance(blend, Pinned):
+        return "pinned", at
+    return tuple(blend.by_signal.items()) if isinstance(blend, Weights) else id(blend)
+
+
 def by_each(found: Sequence[Candidates], blends: Sequence[Blend], k: int) -> list[Ranking]:
-    """Return each request's best `k` by its own blend. No two requests may share a `Pinned`."""
+    """Return each request's best `k` by its own blend."""
     sharing = collections.defaultdict(list)
     for at, blend in enumerate(blends):
-        sharing[id(blend)].append(at)
+        sharing[_group(at, blend)].append(at)
     rankings: dict[int, Ranking] = {}
     for places in sharing.values():
         ranked = by_one([found[at] for at in places], blends[places[0]], k)

@@ -1,26 +1,25 @@
 """Does two blocks of work at once: Python's part of one runs beside NumPy's of the other."""
 
 import concurrent.futures
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from rankcore.runtime import devices
 
+Block = TypeVar("Block")
+Result = TypeVar("Result")
 THREADS = 2  # More would only queue for Python's lock.
 
 
-@contextlib.contextmanager
-def mapping(blocks: int) -> Iterator[Callable[..., Iterator[Any]]]:
-    """Yield the `map` for so many blocks. Leaving drops those that have not begun.
+def mapped(work: Callable[[Block], Result], blocks: Sequence[Block]) -> Iterator[Result]:
+    """Yield each block's result, in order. An interrupt waits for two blocks, so keep them short.
 
-    Several devices get one block at a time, since they must all run their programs in one order.
+    The first block goes alone, so that what it loads or compiles is not made twice. Several
+    devices get one block at a time, since they must all run their programs in one order.
     """
-    if blocks < THREADS or devices.cores() < THREADS or devices.count() > 1:
-        yield map
+    if len(blocks) <= THREADS or devices.cores() < THREADS or devices.count() > 1:
+        yield from map(work, blocks)
         return
-    pool = concurrent.futures.ThreadPoolExecutor(THREADS)
-    try:
-        yield pool.map
-    finally:
-        pool.shutdown(cancel_futures=True)
+    yield work(blocks[0])
+    with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
+        yield from pool.map(work, blocks[1:])

@@ -198,13 +198,12 @@ class CataloguePredictor(Predictor):
 
     def respond(self, asked: Sequence[Asked]) -> list[Results]:
         """Answer block by block, so that few candidates are held."""
-        size, answers = self.retriever.block, []
+        size = self.retriever.block
         blocks = [asked[start : start + size] for start in range(0, len(asked), size)]
-        with overlap.mapping(len(blocks)) as mapped:
-            tracked = progress.track(blocks, "Ranking items for each query")
-            for _, answered in zip(tracked, mapped(self._respond, blocks), strict=True):
-                answers += answered
-        return answers
+        mapped = map if self.last_stage else overlap.mapped  # A reranker uses every core already.
+        tracked = progress.track(blocks, "Ranking items for each query")
+        answered = zip(tracked, mapped(self._respond, blocks), strict=True)
+        return [answer for _, answers in answered for answer in answers]
 
     def _respond(self, asked: Sequence[Asked]) -> list[Results]:
         allowed = functools.cache(self.catalogue.attributes.allowed)

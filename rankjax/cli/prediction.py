@@ -15,7 +15,7 @@ from rankcore.serving.base import Parsed, Predictor, Service
 from rankjax.cli import sheets
 
 STANDARD_STREAM = (None, "-")
-BLOCK = 256
+BLOCK = 4096  # Lines. It holds several of a predictor's own blocks, which then overlap.
 TEXT_FIELDS = ("request", "history", "candidates")
 
 

@@ -155,11 +155,12 @@ class Batches:
         )
         request, anchor = asked.anchors
         anchors = request, columns[anchor], 1 / np.bincount(request)[request]
-        habit, had, habits = found = moments.habits(asked.moments, asked.pasts)
-        known = np.flatnonzero(columns[had] >= 0)
+        past = moments.habits(asked.moments, asked.pasts)
+        known = np.flatnonzero(columns[past.items] >= 0)
         if not self._fitting and len(known) > (room := self.sizes["habits"]):
             # A few users have very many, and losing their faintest is cheaper than compiling.
-            known = known[np.argpartition(-found.recency[known], room)[:room]]
+            known = known[np.argpartition(-past.recency[known], room)[:room]]
+        habits = past.histories[known], columns[past.items[known]], past.features[known]
         batch = Batch(
             runs,
             packing.text_keys(held, self._seed, step),
@@ -172,9 +173,7 @@ class Batches:
             Entries(*targets),
             own_matches,
             own_popularity,
-            Entries(
-                *self._padded("habits", habit[known], columns[had[known]], habits[known], spare=1.1)
-            ),
+            Entries(*self._padded("habits", *habits, spare=1.1)),
             np.append(periods[: asked.nexts], asked_periods).astype(np.int32),
             candidates,
             corrections,

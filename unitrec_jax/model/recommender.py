@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import threading
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -42,6 +43,7 @@ class Recommender:
         self.frame = Framer(config, backbone.tokenizer, start, self.spec.positions)
         self.engine = engines.resolve(config.engine, dtype, engine)
         self._started: tuple[Params, str, Scorer] | None = None
+        self._starting = threading.Lock()
         self.frozen: Collection[str] = ()
         if config.model.frozen_layers is not None and config.model.pretrained:
             self.frozen = weights.lower_parts(self.spec, config.model.frozen_layers)
@@ -70,11 +72,13 @@ class Recommender:
 
     def _scorer(self, params: Params) -> Scorer:
         """Return the ONNX scorer of `params`. Writing graphs takes seconds, so the last is kept."""
-        if not self._started or self._started[0] is not params or self._started[1] != self.engine:
-            self._started = None
-            scorer = Scorer(self.spec, params, ONNX_ENGINES[self.engine])
-            self._started = params, self.engine, scorer
-        return self._started[2]
+        with self._starting:
+            kept = self._started
+            if not kept or kept[0] is not params or kept[1] != self.engine:
+                kept = self._started = None  # So that two are never held.
+                scorer = Scorer(self.spec, params, ONNX_ENGINES[self.engine])
+                kept = self._started = params, self.engine, scorer
+            return kept[2]
 
     def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]:
         examples = self.examples(queries)

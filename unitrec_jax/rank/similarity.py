@@ -91,12 +91,13 @@ class Similarity:
         self._cache: dict[str, np.ndarray] = {}
 
     def _vectors(self, texts: Sequence[str]) -> np.ndarray:
-        if len(self._cache) > max(CACHED_TEXTS, 2 * len(texts)):
-            self._cache = {}
-        if new := [text for text in dict.fromkeys(texts) if text not in self._cache]:
+        cache = self._cache  # Another thread may replace it meanwhile.
+        if len(cache) > max(CACHED_TEXTS, 2 * len(texts)):
+            cache = self._cache = {}
+        if new := [text for text in dict.fromkeys(texts) if text not in cache]:
             centred = sentences.unit(sentences.unit(self.encoder(new)) - self._centre)
-            self._cache.update(zip(new, centred, strict=True))
-        return np.array([self._cache[text] for text in texts]).reshape(-1, len(self._centre))
+            cache.update(zip(new, centred, strict=True))
+        return np.array([cache[text] for text in texts]).reshape(-1, len(self._centre))
 
     def __call__(self, history: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
         turns = history[-TURNS:]

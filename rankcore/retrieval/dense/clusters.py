@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from rankcore.retrieval.dense.scan import Query
+from rankcore.retrieval.memo import lazy
 from rankcore.runtime import progress
 
 FROM_ITEMS = 200_000  # Fewer are searched exactly in a few milliseconds.
@@ -142,7 +143,7 @@ class Clusters:
         stored = faiss.serialize_index(index)
         return dataclasses.replace(self, stored=stored, lists_read=lists, recall=held_out)
 
-    @functools.cached_property
+    @lazy  # A second index would free the first, into which another thread may hold pointers.
     def _index(self) -> Any:
         import faiss
 

@@ -1,6 +1,8 @@
 """Search over vectors: on devices, on the host, and approximately."""
 
+import concurrent.futures
 import re
+import threading
 
 import jax
 import numpy as np
@@ -151,3 +153,11 @@ def test_the_approximate_index_keeps_its_recall_under_a_filter_by_category():
         found = zip(requests, dense.propose(requests, 10), strict=True)
         recalls = [np.isin(brute_force(vectors, asked, 10), best.rows) for asked, best in found]
         assert np.mean(recalls) >= 0.95
+
+
+def test_threads_that_open_the_approximate_index_together_get_the_same_one(monkeypatch):
+    both, index = threading.Barrier(2, timeout=10), clusters.Clusters()
+    monkeypatch.setattr("faiss.deserialize_index", lambda _: [both.wait()])
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: index._index, range(2))
+    assert first is second is index._index

@@ -48,11 +48,8 @@ def test_ties_signs_and_short_lists_come_out_as_for_one_request(sizes, k):
 
 def test_each_request_keeps_its_own_blend():
     found = candidates([30] * 12, np.linspace(-1, 1, 20, dtype=np.float32))
-    shared = [Weights({"a": 1, "b": 0.5}), Weights({"b": 1})]
-    blends = [
-        shared[at % 3] if at % 3 < 2 else Pinned(shared[0], (int(each.rows[at]),))
-        for at, each in enumerate(found)
-    ]
+    mixed = Weights({"a": 1, "b": 0.5})
+    blends = [mixed, Weights({"b": 1}), Plain(), Pinned(mixed, tuple(range(0, 500, 9)))] * 3
     alone = [each.rank(blend, 5) for each, blend in zip(found, blends, strict=True)]
     assert listed(rankings.by_each(found, blends, 5)) == listed(alone)
 

@@ -1,6 +1,7 @@
 """Blocks overlap only where that is safe."""
 
 import threading
+import time
 
 import pytest
 
@@ -14,7 +15,21 @@ from rankcore.runtime import devices, overlap
 def test_only_several_blocks_on_one_device_get_threads(monkeypatch, blocks, cores, count, overlaps):
     monkeypatch.setattr(devices, "cores", lambda: cores)
     monkeypatch.setattr(devices, "count", lambda: count)
-    with overlap.mapping(blocks) as mapped:
-        done = list(mapped(lambda block: (block, threading.current_thread()), range(blocks)))
+    done = list(overlap.mapped(lambda block: (block, threading.current_thread()), range(blocks)))
     assert [block for block, _ in done] == list(range(blocks))
-    assert all((thread is not threading.current_thread()) == overlaps for _, thread in done)
+    elsewhere = [thread is not threading.current_thread() for _, thread in done]
+    assert elsewhere == [False] + [overlaps] * (blocks - 1)
+
+
+def test_an_error_drops_the_blocks_that_have_not_begun(monkeypatch):
+    monkeypatch.setattr(devices, "cores", lambda: 2)
+    begun = []
+
+    def work(block):
+        begun.append(block)
+        time.sleep(0.01)
+        return 1 / (block - 1)
+
+    with pytest.raises(ZeroDivisionError):
+        list(overlap.mapped(work, range(2000)))
+    assert len(begun) < 2000

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rankjax
+from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices
 from rankcore.text import backbone
 from rankcore.train import lean, steps
@@ -247,3 +248,17 @@ def test_nearness_prefers_one_clear_match_and_the_recent_turn():
     scores = similarity.nearness(np.array([older, newer]), np.array([newer, older, between, other]))
     assert (np.diff(scores) < 0).all() and scores[-1] == pytest.approx(0)
     assert similarity.nearness(np.zeros((0, 3)), np.eye(3)).tolist() == [0, 0, 0]
+
+
+def test_a_call_keeps_its_texts_when_another_empties_the_cache(unitrec_run, monkeypatch):
+    monkeypatch.setattr(similarity, "CACHED_TEXTS", 0)
+    near = similarity.Similarity(settings.stored(Workdir(unitrec_run), {}), unitrec_run)
+    expected, encoder = near(["tent"], ["tea", "mug", "kettle", "stove"]), near.encoder
+
+    def interrupted(texts):
+        near.encoder = encoder
+        near([], ["tent"])
+        return encoder(texts)
+
+    near.encoder = interrupted
+    assert near(["tent"], ["tea", "mug", "lamp"])[:2] == pytest.approx(expected[:2])

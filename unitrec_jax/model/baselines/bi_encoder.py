@@ -170,14 +170,15 @@ class BiEncoder(Baseline):
         """Return the distinct texts' vectors, encoding only those that are not cached."""
         if self._encoder is not encoder:
             self._encoder, self._started, self._cache = encoder, None, {}
-        if len(self._cache) > max(CACHED_TEXTS, 2 * len(texts)):
-            self._cache = {}
+        cache = self._cache  # Another thread may replace it meanwhile.
+        if len(cache) > max(CACHED_TEXTS, 2 * len(texts)):
+            cache = self._cache = {}
         keyed = {text.tokens.tobytes(): text for text in texts}
-        if new := [key for key in keyed if key not in self._items and key not in self._cache]:
+        if new := [key for key in keyed if key not in self._items and key not in cache]:
             self._started = self._started or self._engine(encoder)
             vectors = self._started.encode([keyed[key] for key in new])
-            self._cache.update(zip(new, vectors, strict=True))
-        return np.array([(self._items if k in self._items else self._cache)[k] for k in keyed])
+            cache.update(zip(new, vectors, strict=True))
+        return np.array([(self._items if k in self._items else cache)[k] for k in keyed])
 
     def score(self, params: Params, queries: Sequence[Query]) -> list[Scores]:
         texts, turns, candidates = self.index(queries)

@@ -84,7 +84,8 @@ def _initial(names: list[str], raw_QxCxF: np.ndarray, width: int) -> Params:
     spreads = np.sqrt(np.square(x_QxCxF - means).mean(1).mean(0)) + 0.05
     first = np.random.default_rng(0).normal(0, (3 * len(names)) ** -0.5, (len(names), width))
     initial = {"first": first, "bias": first[0], "second": 0 * first[0], "linear": 0 * first[:, 0]}
-    # No gradient reaches these. They lie among the weights so that a finished phase has them.
+    # These lie among the weights so that a finished phase has them. No gradient reaches them, and
+    # weight decay spares all that has one axis.
     initial |= {"scales": scales, "means": means, "spreads": spreads}
     initial |= {"names": np.array(list("\n".join(names).encode()))}
     return {name: each.astype(np.float32) for name, each in initial.items()}
