@@ -9,8 +9,16 @@ It needs an accelerator; --mode=plan says for how long. It downloads ESCI (1.2 G
 """
 
 from rankcore.config import TrainConfig, Variant, override, with_variant
-from rankcore.config.lexical import textbook
-from uia_jax.config import VARIANTS, Evaluation, Heads, Negatives, UiaConfig, UiaData, UiaModel
+from uia_jax.config import (
+    VARIANTS,
+    Evaluation,
+    Heads,
+    Keywords,
+    Negatives,
+    UiaConfig,
+    UiaData,
+    UiaModel,
+)
 
 STUDY = "reproduced"  # The variant that --mode=study starts from.
 REPRODUCED = {
@@ -48,7 +56,7 @@ def get_config(variant: str = "") -> UiaConfig:
             mask_false=False,
         ),
         evaluation=Evaluation(exclude_self=False, max_similar_requests=10_000),
-        keywords=textbook("locale"),
+        keywords=Keywords(analyser="basic", language="locale", forgiving=False, rare_words=False),
         heads=Heads(search_scale=1.0),  # Read only with `frozen`.
         train=TrainConfig(
             batch_size=384,

@@ -32,7 +32,7 @@ def load(
 
 
 def train(
-    config: str,
+    config: str | None,
     workdir: str | os.PathLike[str],
     *,
     items: Any = None,
@@ -41,11 +41,12 @@ def train(
 ) -> UiaRanker | UnitrecRanker:
     """Do what `--mode=run` does, and return the model.
 
-    `config` is as in `--config`. `items` and `events` replace `data.path`: each is a list of dicts,
-    a dict of columns, or a pandas, Polars or Arrow table.
+    `config` is as in `--config`, and None resumes the workdir with its stored settings. `items` and
+    `events` replace `data.path`: each is a list of dicts, a dict of columns, or a pandas, Polars or
+    Arrow table.
     """
     opened, source = Workdir(workdir), None
-    chosen = settings.load(config, overrides)
+    chosen = settings.load(config, overrides) if config else settings.resumed(opened, overrides)
     if (items is None) != (events is None) and (events is None or chosen.family == "unitrec"):
         raise UserError("Pass both `items` and `events`, or neither.")
     if events is not None:

@@ -61,6 +61,12 @@ def for_study(name: str, overrides: Mapping[str, Any]) -> RunConfig:
     return load(f"{path}:{default}", overrides) if default else config
 
 
+def resumed(workdir: Workdir, overrides: Mapping[str, Any]) -> RunConfig:
+    """Return the config with which the workdir's run goes on."""
+    own_code.allow(overrides)
+    return configs.override(workdir.config(FAMILIES[workdir.record["model"]].config), overrides)
+
+
 def stored(workdir: Workdir, overrides: Mapping[str, Any], free: tuple[str, ...] = ()) -> RunConfig:
     """Return the workdir's config.
 

@@ -109,7 +109,7 @@ class Variant:
 
     label: str
     changes: Mapping[str, Any]
-    in_paper: bool = True
+    in_paper: bool = True  # If so, a single run with these changes is labelled as this row.
     against: str | None = None  # The label of the row that it is tested against, if not the first.
     on_request: bool = False  # A study has it only if `study.rows` names it.
 

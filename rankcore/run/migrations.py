@@ -85,9 +85,21 @@ _UNITREC: Document = {
 }
 _SHOP: Document = {
     # Since format 3.
-    "joint.tasks": (),  # So it has no joint model, and its other settings do not matter.
-    **{f"joint.{key}": 2 for key in ("width", "layers", "turns", "negatives")},
-    **{f"joint.{key}": 0 for key in ("dropout", "input_dropout", "id_dropout")},
+    "joint.tasks": (),  # So it has no joint model. The rest serves a retraining that asks for one.
+    "joint.width": 160,
+    "joint.layers": 2,
+    "joint.turns": 32,
+    "joint.negatives": 512,
+    "joint.dropout": 0.2,
+    "joint.input_dropout": 0.4,
+    "joint.id_dropout": 0.1,
+    "train.batch_size": 1024,
+    "train.learning_rate": 4e-3,
+    "train.epochs": 10,
+    "train.warmup_share": 0.05,
+    "train.schedule": "linear",
+    "train.beta2": 0.98,
+    "train.weight_decay": 2.0,
     "joint.history": True,
     "extra_signals": (
         "next_item",

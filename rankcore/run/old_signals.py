@@ -35,6 +35,15 @@ _NOT_THE_SHOPS = {
     "data": ("format", "locale"),
     "model": ("shared_towers", "dropout"),
     "heads": ("tuned",),
+    "train": (
+        "batch_size",
+        "learning_rate",
+        "epochs",
+        "warmup_share",
+        "schedule",
+        "beta2",
+        "weight_decay",
+    ),
 }
 
 

@@ -106,7 +106,7 @@ class Workdir:
         if changes:
             remedy += (
                 f" If a new release has changed a default, --workdir={self.path} without --config "
-                "resumes the run with its stored settings."
+                "(in Python, the config None) resumes the run with its stored settings."
             )
         if data is not None:
             stored = self.record["data"]

@@ -88,9 +88,7 @@ def _to_run(command: Command) -> tuple[RunConfig, Workdir]:
     workdir = _workdir(command)
     if command.config:
         return _config(command), workdir
-    own_code.allow(command.overrides)
-    stored = workdir.config(FAMILIES[workdir.record["model"]].config)
-    return configs.override(stored, command.overrides), workdir
+    return settings.resumed(workdir, command.overrides), workdir
 
 
 def plan(command: Command) -> bool:

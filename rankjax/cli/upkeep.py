@@ -4,7 +4,7 @@ import os
 
 from rankcore.errors import UserError
 from rankcore.io import files
-from rankcore.run import locks, versions
+from rankcore.run import locks, relatives, versions
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import hosts, progress
 from rankcore.serving.store import binding
@@ -57,6 +57,8 @@ def forget(command: Command, workdir: Workdir) -> bool:
         "Erased the user. Counts and weights keep what they learnt until the next training. "
         "Your own exports, copies and backups are yours to clean."
     )
+    if (workdir / "rerankers").exists() and not relatives.listed(workdir.home):
+        progress.say("It does not know where its rerankers lie. Run this on their workdirs too.")
     return True
 
 

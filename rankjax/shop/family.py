@@ -17,7 +17,7 @@ from rankjax.shop.config import ShopConfig
 
 VARIANTS = {
     "full": Variant("All signals", {}),
-    "no_joint": Variant("No joint model", {"joint.tasks": ()}),
+    "no_joint": Variant("No joint model", {"joint.tasks": ()}, in_paper=False),
     "untrained": Variant("Nothing trained", {"train.max_steps": 0}),
 }
 

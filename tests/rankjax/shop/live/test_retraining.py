@@ -156,7 +156,10 @@ def test_other_models_forget_too_and_are_still_evaluated(archive, tmp_path):
 
     zipfile.ZipFile(helpers.ROOT / f"tests/stored/{archive}.zip").extractall(tmp_path)
     before = users()
-    helpers.ok("--mode=forget", f"--workdir={tmp_path}", "--user_id=u3")
+    forget = "--mode=forget", f"--workdir={tmp_path}", "--user_id=u3"
+    assert "rerankers" not in helpers.ok(*forget)
+    (tmp_path / "rerankers").mkdir()  # All that a reranker of format 2 has left here.
+    assert "Run this on their workdirs too" in helpers.ok(*forget)
     assert "u3" in before and users() - {""} == before - {"u3"}
     helpers.ok("--mode=evaluate", f"--workdir={tmp_path}")
     assert not traces(tmp_path, "\nu3#") and rankjax.load(tmp_path)
