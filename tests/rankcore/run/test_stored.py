@@ -16,7 +16,11 @@ from tests import helpers
 from tests.helpers import ROOT, refused
 
 STORED = ROOT / "tests/stored"
-RELEASED = ["uia-v1", "unitrec-v1", "uia-v2", "unitrec-v2", "shop-v2"]
+RELEASED = [
+    *(f"{model}-v1" for model in ("uia", "unitrec")),
+    *(f"{model}-v2" for model in ("uia", "unitrec", "shop", "next-item")),
+    *(f"{model}-v3" for model in ("uia", "unitrec", "shop", "next-item", "joint")),
+]
 
 
 @pytest.mark.parametrize("archive", RELEASED)
@@ -32,7 +36,8 @@ def test_workdirs_of_every_released_format_open_whole(archive, tmp_path):
                     scores, abs=1e-4
                 ), name
     before = helpers.read_json(tmp_path / "metrics.json")["test"]
-    assert "Results on test" in helpers.ok("--mode=evaluate", f"--workdir={tmp_path}")
+    output = helpers.ok("--mode=evaluate", f"--workdir={tmp_path}")
+    assert "Results on test" in output and "No joint model" not in output
     after = helpers.read_json(tmp_path / "metrics.json")["test"]
     for task, values in before.items():
         assert after[task] == pytest.approx(values, abs=1e-6)
@@ -63,6 +68,18 @@ def test_a_changed_default_is_refused_and_the_workdir_alone_resumes(model, shop,
     assert "Results on test" in output and "steps of" not in output
     assert "learning_rate was" in refused(*flags, "--config.train.learning_rate=1")
     assert settings.stored(Workdir(tmp_path), {}).engine == "jax"
+    with pytest.raises(rankjax.UserError, match="the config None"):
+        rankjax.train(f"{model}_custom", tmp_path, overrides={"data.path": shop})
+    (tmp_path / "results.json").unlink()
+    rankjax.train(None, tmp_path, overrides={"data.path": shop})
+    assert (tmp_path / "results.json").exists()
+
+
+def test_an_old_shop_that_is_retrained_with_the_joint_model_gets_a_sound_one(tmp_path):
+    zipfile.ZipFile(STORED / "shop-v2.zip").extract("config.json", tmp_path)
+    old = settings.resumed(Workdir(tmp_path), {"joint.tasks": "recommend"})
+    assert (old.joint.width, old.joint.turns, old.joint.negatives) == (160, 32, 512)
+    assert (old.train.batch_size, old.train.learning_rate) == (1024, 4e-3)
 
 
 @pytest.mark.parametrize(
