@@ -20,6 +20,7 @@ from rankcore.data.schema import TRAIN, Events, Items
 from rankcore.data.tasks import Task
 from rankcore.retrieval.base import TrainingData
 from rankcore.runtime import devices
+from rankcore.train import precision
 from uia_jax.joint import loss, training
 from uia_jax.joint.batches import Batch
 from uia_jax.joint.examples import Examples
@@ -92,8 +93,11 @@ def joint_training(side: str, options: Options) -> Side:
     if side == OURS:
         pieces = [[devices.shard(batch)] for batch in batches]
         dropping = functools.partial(loss.frozen, settings)
-        run = our_steps(dropping, config, params, lambda n: pieces[n % STEPS], STEPS, texts)
-        check = devices.jit(functools.partial(loss.frozen, without_dropout(settings)))
+        rounds = precision.bfloat16_pays()
+        run = our_steps(dropping, config, params, lambda n: pieces[n % STEPS], STEPS, texts, rounds)
+        exact = functools.partial(loss.frozen, without_dropout(settings))
+        check = devices.jit(exact, bfloat16=rounds)
+        note += "; in bfloat16" * rounds
         return Side(lambda: check(params, batches[0], *texts), run, note=note, repeats=STEPS)
 
     import torch

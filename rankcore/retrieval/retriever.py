@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Protocol, Self, cast
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -17,12 +17,15 @@ from rankcore.retrieval.bm25 import REMEMBERED, Bm25, Reading
 from rankcore.retrieval.catalogue import Catalogue
 from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.requests import NO_ROWS, Request
-from rankcore.runtime import progress
+from rankcore.runtime import overlap, progress
 
 ONE_SIGNAL_DEPTH = 64
 DEEPER = 8  # Each further round asks for so many times the candidates.
 VECTORS_ALONE = blend.alone(Dense.name)
+RANKING = "Ranking items for each query"
 Names = tuple[str, ...]  # Of signals.
+Question = TypeVar("Question")
+Answer = TypeVar("Answer")
 
 
 class TextEncoder(Protocol):
@@ -146,12 +149,23 @@ class Retriever:
         """Return the candidates of one block of confined requests."""
         return ask(self.catalogue.signals, asked, self.embed(asked), depth, names)
 
+    def by_block(
+        self,
+        work: Callable[[Sequence[Question]], Answer],
+        asked: Sequence[Question],
+        overlaps: bool = True,
+    ) -> list[Answer]:
+        """Return what `work` makes of each block of requests, so that few candidates are held."""
+        blocks = [asked[start : start + self.block] for start in range(0, len(asked), self.block)]
+        done = (overlap.mapped if overlaps else map)(work, blocks)
+        return [each for _, each in zip(progress.track(blocks, RANKING), done, strict=True)]
+
     def candidates(
         self, asked: Sequence[Request], depth: int | None = None, names: Names = ()
     ) -> Iterator[Candidates]:
         """Yield the items that any signal, or any of those named, proposes for each request."""
         names = names or tuple(self.catalogue.signals)
-        for block in progress.blocks(len(asked), self.block, "Ranking items for each query"):
+        for block in progress.blocks(len(asked), self.block, RANKING):
             confined = [self.confined(request) for request in asked[block]]
             yield from self.gathered(confined, depth or self.depth, names)
 
@@ -181,7 +195,7 @@ class Retriever:
     def rank(self, asked: Sequence[Request], k: int) -> list[Ranking]:
         return [
             each.ranking
-            for block in progress.blocks(len(asked), self.block, "Ranking items for each query")
+            for block in progress.blocks(len(asked), self.block, RANKING)
             for each in self.retrieve(asked[block], k)
         ]
 

@@ -9,7 +9,7 @@ import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import threadpoolctl
 
@@ -17,6 +17,12 @@ from rankcore.runtime import machine
 
 T = TypeVar("T")
 _thread = threading.local()
+_unfinished: set[concurrent.futures.Future[Any]] = set()
+
+
+def wait() -> bool:
+    """Return when every job that was started has ended, and say whether any had not."""
+    return bool(concurrent.futures.wait(_unfinished.copy()).done)
 
 
 def stop_if_abandoned() -> None:
@@ -38,11 +44,9 @@ class Jobs(Generic[T]):
     def start(self) -> None:
         """Start the jobs, unless they were started before."""
         for key in list(self._waiting) if machine.cores() > 1 else ():
-            self._started[key] = self._pool.submit(self._waiting.pop(key))
-
-    def wait(self) -> None:
-        """Return when the jobs that were started have ended."""
-        concurrent.futures.wait(self._started.values())
+            self._started[key] = job = self._pool.submit(self._waiting.pop(key))
+            _unfinished.add(job)
+            job.add_done_callback(_unfinished.discard)
 
     def result(self, key: Hashable) -> T:
         return self._waiting.pop(key)() if key in self._waiting else self._started.pop(key).result()

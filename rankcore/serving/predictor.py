@@ -22,7 +22,6 @@ from rankcore.retrieval.filters import Conditions
 from rankcore.retrieval.requests import Request
 from rankcore.retrieval.retriever import DEEPER, Retrieved, Retriever
 from rankcore.run.workdir import Workdir
-from rankcore.runtime import overlap, progress
 from rankcore.serving import facets, hits, matches, reasons, rules, vectors
 from rankcore.serving.asked import Asked, RankOptions
 from rankcore.serving.base import Predictor
@@ -197,13 +196,9 @@ class CataloguePredictor(Predictor):
         )
 
     def respond(self, asked: Sequence[Asked]) -> list[Results]:
-        """Answer block by block, so that few candidates are held."""
-        size = self.retriever.block
-        blocks = [asked[start : start + size] for start in range(0, len(asked), size)]
-        mapped = map if self.last_stage else overlap.mapped  # A reranker uses every core already.
-        tracked = progress.track(blocks, "Ranking items for each query")
-        answered = zip(tracked, mapped(self._respond, blocks), strict=True)
-        return [answer for _, answers in answered for answer in answers]
+        overlaps = not self.last_stage  # A reranker uses every core already.
+        blocks = self.retriever.by_block(self._respond, asked, overlaps)
+        return [answer for block in blocks for answer in block]
 
     def _respond(self, asked: Sequence[Asked]) -> list[Results]:
         allowed = functools.cache(self.catalogue.attributes.allowed)

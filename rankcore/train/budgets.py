@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from rankcore.config import TrainConfig
-from rankcore.runtime import devices, hosts
+from rankcore.runtime import background, devices, hosts
 
 # What two cores sustain in training. A constant, so that `counted` gives the same steps anywhere.
 CPU_FLOPS = 60e9
@@ -33,6 +33,14 @@ def _step_seconds(step: Callable[[int], object], enough: float) -> float:
         step(len(seconds) + 1)
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds)
+
+
+def _undisturbed_seconds(step: Callable[[int], object], enough: float) -> float:
+    """Time steps again after the background's jobs, unless they are quick enough beside them."""
+    seconds = _step_seconds(step, enough)
+    if hosts.agree(seconds > enough) and hosts.highest(int(background.wait())):
+        return _step_seconds(step, enough)
+    return seconds
 
 
 def uncapped(config: TrainConfig, steps_per_epoch: int) -> int:
@@ -66,5 +74,5 @@ def steps(
     else:
         validating = validation_seconds * (1 + (config.validations or 1))
         left = max(seconds - validating, seconds / 2)
-        affordable = left / _step_seconds(trial, left / most)
+        affordable = left / _undisturbed_seconds(trial, left / most)
     return hosts.agree(max(1, min(most, math.ceil(affordable))))

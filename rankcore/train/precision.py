@@ -1,4 +1,4 @@
-"""Chooses whether a CPU trains a backbone with bfloat16 products. All else stays in float32."""
+"""Chooses whether a CPU trains a network with bfloat16 products. All else stays in float32."""
 
 import functools
 import timeit
@@ -11,7 +11,7 @@ from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices, progress
 
 MIN_SPEEDUP = 1.25  # AVX512-BF16 gives about 2, and a processor that emulates it at most 1.
-MIN_FLOPS = 1e10  # Of a forward pass. A smaller step spends its time outside the products.
+MIN_FLOPS = 1e9  # Of a forward pass. A smaller step spends its time outside the products.
 ROUNDS = 15
 
 

@@ -66,6 +66,7 @@ class ShopConfig(RunConfig):
 
     family = "shop"
 
+    precision: Literal["auto", "float32", "bfloat16"] | None = setting("auto", execution=True)
     train: TrainConfig = dataclasses.field(default_factory=_training)
     data: ShopData = dataclasses.field(default_factory=ShopData)
     model: TextSettings = dataclasses.field(default_factory=TextSettings)

@@ -1,7 +1,8 @@
 """Scores the blend beside each signal alone, overall and by how well an item is known."""
 
 import dataclasses
-import itertools
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,35 +14,40 @@ from rankcore.evaluation.log_queries import LogQueries
 from rankcore.evaluation.queries import MEASURES, EvalSet
 from rankcore.retrieval.blend import Ranking, Weights
 from rankcore.retrieval.rankings import by_each, by_one
+from rankcore.retrieval.requests import Request
 from rankcore.retrieval.retriever import Retriever
 from rankcore.run.workdir import Workdir
 from rankjax.shop.signals.trends import RecentPopularity
 
 DEPTH, HEAD_SHARE = 50, 0.2
 FILLER: dict[str, float] = {RecentPopularity.name: 1e-9}
+Systems = dict[str, list[Ranking]]
 
 
-def _rankings(retriever: Retriever, asked: EvalSet) -> dict[str, list[Ranking]]:
-    """Rank by the blend, and by each signal alone. What is popular now fills a short list."""
-    signals = retriever.catalogue.signals
-    systems: dict[str, list[Ranking]] = {name: [] for name in (results.MODEL, *signals)}
-    speaking: set[str] = set()
-    candidates = retriever.candidates(asked.requests)
-    while found := list(itertools.islice(candidates, retriever.block)):
-        blends = [retriever.blend_for(each.request) for each in found]
-        served = [
-            each.proposed_by(retriever.consulted(each.request, blend))
-            for each, blend in zip(found, blends, strict=True)
-        ]
-        systems[results.MODEL] += by_each(served, blends, DEPTH)
-        speaks = {name for name in signals if any(each.scores[name].any() for each in found)}
-        speaking |= speaks
-        filler = by_one(found, Weights(FILLER), DEPTH)
-        for name in signals:
-            alone = Weights(FILLER | {name: 1})
-            systems[name] += by_one(found, alone, DEPTH) if name in speaks else filler
-    baselines = {each.title: systems[name] for name, each in signals.items() if name in speaking}
-    return {results.MODEL: systems[results.MODEL]} | baselines
+def _ranked(retriever: Retriever, requests: Sequence[Request]) -> tuple[Systems, set[str]]:
+    """Rank a block by the blend and by each signal alone, and name the signals that spoke.
+
+    What is popular now fills a short list.
+    """
+    signals, found = retriever.catalogue.signals, list(retriever.candidates(requests))
+    blends = [retriever.blend_for(each.request) for each in found]
+    served = [
+        each.proposed_by(retriever.consulted(each.request, blend))
+        for each, blend in zip(found, blends, strict=True)
+    ]
+    speaks = {name for name in signals if any(each.scores[name].any() for each in found)}
+    alone = {name: by_one(found, Weights(FILLER | {name: 1}), DEPTH) for name in speaks}
+    silent = dict.fromkeys(signals, by_one(found, Weights(FILLER), DEPTH))
+    return {results.MODEL: by_each(served, blends, DEPTH)} | silent | alone, speaks
+
+
+def _rankings(retriever: Retriever, asked: EvalSet) -> Systems:
+    """Return the rankings of the blend, and by its title those of each signal that ever spoke."""
+    work = functools.partial(_ranked, retriever)
+    blocks, speaks = zip(*retriever.by_block(work, asked.requests), strict=True)
+    spoke, signals = set().union(*speaks), retriever.catalogue.signals
+    titles = {results.MODEL: results.MODEL} | {n: s.title for n, s in signals.items() if n in spoke}
+    return {title: [r for block in blocks for r in block[name]] for name, title in titles.items()}
 
 
 def _kinds(dataset: Dataset) -> dict[str, np.ndarray]:

@@ -123,7 +123,9 @@ class _Run:
         key = self.context.key(config)
         if config.architecture == "joint":
             given = workdir, number, config.joint, train, data, validation, start
-            trained = training.train(*given, key=key, seed=config.seed)
+            trained = training.train(
+                *given, key=key, seed=config.seed, asked_precision=config.precision
+            )
             assert trained, "The run began by checking that there is a task."
             return trained
         trainer = baselines.Trainer(config.architecture, Examples(config.joint, data), config.seed)

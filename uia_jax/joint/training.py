@@ -14,7 +14,7 @@ from rankcore.nn.sequence import items, transformer
 from rankcore.retrieval.base import Signal, TrainingData
 from rankcore.run.workdir import Workdir
 from rankcore.runtime.devices import Params
-from rankcore.train import loop, optimizer
+from rankcore.train import loop, optimizer, precision
 from uia_jax.joint import calibration, loss, network
 from uia_jax.joint.batches import Batches
 from uia_jax.joint.examples import Examples
@@ -96,6 +96,7 @@ def train(
     *,
     key: Any,
     seed: int = 0,
+    asked_precision: str | None = None,
 ) -> Trained | None:
     """Train on the known events as this phase of the workdir, unless it is finished already.
 
@@ -107,9 +108,10 @@ def train(
         return None
 
     def prepared() -> loop.Objective:
-        return objective(
-            examples, config, start or initial_params(examples, seed), validation, seed
-        )
+        initial = start or initial_params(examples, seed)
+        made = objective(examples, config, initial, validation, seed)
+        rounds = precision.in_bfloat16(workdir, asked_precision, made.forward_flops)
+        return dataclasses.replace(made, bfloat16=rounds)
 
     if config.max_steps == 0:
         params = start or initial_params(examples, seed)

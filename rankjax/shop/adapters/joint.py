@@ -29,6 +29,7 @@ def _trained(stage: Stage) -> training.Trained | None:
         earlier.weights if earlier else None,
         key=stage.key,
         seed=config.seed,
+        asked_precision=config.precision,
     )
     if not trained:
         return None

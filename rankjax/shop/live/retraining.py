@@ -115,7 +115,7 @@ def _config(served: Workdir, overrides: Mapping[str, Any]) -> ShopConfig:
             f"--mode=retrain takes a shop, and {served.home} holds {served.record['model']}. Train "
             "into a new workdir, and point the served link at it."
         )
-    anew = {"precision": None, "chunk_tokens": None, "previous": str(served.path)}
+    anew = {"precision": "auto", "chunk_tokens": None, "previous": str(served.path)}
     return configs.override(served.config(ShopConfig), anew | dict(overrides))
 
 

@@ -136,8 +136,6 @@ def fit(stage: Stage, counted: Counted, earlier: Catalogue | None = None) -> Cat
     """Fit the signals. A refit takes those that need only the items from the `earlier` ones."""
     before, signals = earlier.signals if earlier else {}, []
     for row in chosen(stage.config):
-        if row.trainer:
-            counted.wait()  # Or it would slow the steps that are timed for a budget.
         fitted = counted.result((row.kind, earlier is not None)) if row.backtested else row.fit
         if row.kind.needs == Needs.TEXT and row.kind.name in before:
             signals.append(before[row.kind.name])

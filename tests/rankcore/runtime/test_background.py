@@ -30,7 +30,7 @@ def test_jobs_are_done_in_their_order_and_once(monkeypatch):
     with jobs.running():
         for _ in range(2):
             jobs.start()
-            jobs.wait()
+            background.wait()
             assert done == ["b", "a", "c"]
 
 
