@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.ad_checkpoint import checkpoint_name
 
 from rankcore.nn import dropout, products
 
@@ -70,7 +69,7 @@ class LayerSpec:
             use_bias=bias,
             dtype=self.dtype,
             kernel_init=INIT,
-            dot_general=products.dense,
+            dot_general=products.kept_dense,
             name=name,
         )
 
@@ -129,7 +128,7 @@ def _softmax(logits: jax.Array) -> jax.Array:
 
 @_softmax.defjvp
 def _softmax_jvp(logits: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    weights = checkpoint_name(_softmax(*logits), products.ATTENTION_WEIGHTS)
+    weights = products.kept(_softmax(*logits))
     weighted = weights * tangents[0]
     return weights, weighted - weights * weighted.sum(-1, keepdims=True)
 
@@ -147,7 +146,7 @@ def attend(
     logits = logits if bias_RxHxQxK is None else logits + bias_RxHxQxK
     weights = _softmax(jnp.where(mask_RxQxK[:, None], logits, -1e30))
     weights = drop(weights) if drop else weights
-    return products.dense(weights.astype(scaled.dtype), memory.values)
+    return products.kept_dense(weights.astype(scaled.dtype), memory.values)
 
 
 class Attention(nn.Module):

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jax.custom_derivatives import SymbolicZero
 from jax.experimental import layout
 
@@ -17,10 +18,10 @@ from rankcore.runtime import devices
 
 # A CPU keeps only products for the backward pass, and attention's weights in place of its logits.
 # The rest is as quick to compute again as to read.
-ATTENTION_WEIGHTS = "attention_weights"
+KEPT_NAME = "kept"
 KEPT = jax.checkpoint_policies.save_from_both_policies(
     jax.checkpoint_policies.dots_saveable,
-    jax.checkpoint_policies.save_only_these_names(ATTENTION_WEIGHTS),
+    jax.checkpoint_policies.save_only_these_names(KEPT_NAME),
 )
 
 
@@ -114,8 +115,20 @@ def _rounded_backward(by_rows: bool, operands: Any, cotangent: jax.Array) -> tup
 _rounded.defvjp(_rounded_forward, _rounded_backward)
 
 
+def _rounds() -> bool:
+    return jax.default_matmul_precision.value == "bfloat16"
+
+
+def kept(x: jax.Array) -> jax.Array:
+    """Mark a value for the backward pass. Where products are rounded, it is held in bfloat16."""
+    if not (_rounds() and devices.on_cpu()):
+        return checkpoint_name(x, KEPT_NAME)
+    rounded = checkpoint_name(x.astype(jnp.bfloat16), KEPT_NAME)
+    return jax.lax.optimization_barrier(rounded).astype(x.dtype)  # Or XLA would skip the rounding.
+
+
 def _on_cpu(a: jax.Array, b: jax.Array, by_rows: bool) -> jax.Array:
-    rounds = jax.default_matmul_precision.value == "bfloat16" or a.dtype == jnp.bfloat16
+    rounds = _rounds() or a.dtype == jnp.bfloat16
     operands = a.reshape(-1, a.shape[-1]) if b.ndim == 2 else a, b
     product = (_rounded if rounds else _exact)(*map(jnp.float32, operands), by_rows)
     return product.reshape(*a.shape[:-1], product.shape[-1])
@@ -126,6 +139,11 @@ def dense(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
     if not devices.on_cpu():
         return x @ kernel
     return _on_cpu(x, kernel, False).astype(jnp.result_type(x, kernel))
+
+
+def kept_dense(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """Compute `dense` within a backbone's layer, whose results fill the backward pass's memory."""
+    return kept(dense(x, kernel))
 
 
 def inner(a: jax.Array, b: jax.Array) -> jax.Array:
