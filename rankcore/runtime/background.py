@@ -11,8 +11,6 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
-import threadpoolctl
-
 from rankcore.runtime import machine
 
 T = TypeVar("T")
@@ -53,8 +51,8 @@ class Jobs(Generic[T]):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Leave BLAS half of the cores, since its threads spin where they have to share one."""
-        with threadpoolctl.threadpool_limits(max(1, machine.cores() // 2), "blas"):
+        """Share the cores with the jobs, and at the end abandon those that are left."""
+        with machine.halved_blas():
             try:
                 yield
             finally:

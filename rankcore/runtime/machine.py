@@ -1,11 +1,14 @@
 """What this machine, or the container on it, gives a process. Nothing here imports JAX."""
 
+import contextlib
 import functools
 import glob
 import math
 import os
 import pathlib
 from collections.abc import Iterator
+
+import threadpoolctl
 
 CGROUPS, MEMBERSHIP = pathlib.Path("/sys/fs/cgroup"), pathlib.Path("/proc/self/cgroup")
 # XLA reads the first; OpenBLAS, Arrow and FAISS read the second. All would count visible cores.
@@ -63,3 +66,8 @@ def accelerator() -> str | None:
     if glob.glob("/dev/nvidia[0-9]*") or os.path.exists("/dev/dxg"):  # The second is WSL's.
         return "gpu"
     return "tpu" if glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*") else None
+
+
+def halved_blas() -> contextlib.AbstractContextManager[object]:
+    """Leave BLAS half of the cores, since its threads spin where they have to share one."""
+    return threadpoolctl.threadpool_limits(max(1, cores() // 2), "blas")

@@ -4,7 +4,7 @@ import concurrent.futures
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from rankcore.runtime import devices
+from rankcore.runtime import devices, machine
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -21,5 +21,5 @@ def mapped(work: Callable[[Block], Result], blocks: Sequence[Block]) -> Iterator
         yield from map(work, blocks)
         return
     yield work(blocks[0])
-    with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
+    with machine.halved_blas(), concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
         yield from pool.map(work, blocks[1:])

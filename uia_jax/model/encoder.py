@@ -46,8 +46,8 @@ class Encoder:
         self._execution = execution
         self._use(engine_for(self.towers, execution.engine))
         self._frame = Framer(backbone.tokenizer, model.task_label)
-        # As many texts as a chunk has tokens, twice: enough that the last, partial chunk is cheap.
-        self.block = 2 * devices.inference_tokens(execution.chunk_tokens) * devices.count()
+        # Enough texts that partial chunks are cheap, although ONNX has one for each length.
+        self.block = 4 * devices.inference_tokens(execution.chunk_tokens) * devices.count()
 
     def _use(self, engine: str) -> None:
         self.engine = engine  # Never `auto`.

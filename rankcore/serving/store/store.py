@@ -18,6 +18,7 @@ from rankcore.serving.store.databases import Database
 from rankcore.serving.store.tables import CHANGES, ERASED, EVENTS, STATE, Change
 
 BLOCK = 5000  # Rows of one statement.
+_POSITION = STATE.select()
 _FIELDS = [EVENTS.c[name] for name in FIELDS]
 _OF_USER = (
     sa.select(*_FIELDS)
@@ -110,7 +111,7 @@ class Store:
 
     def position(self, prompt: bool = False) -> Position:
         """Return how far the store has come. With `prompt`, do not wait for one that hangs."""
-        rows, self.is_up = self._read(STATE.select(), prompt=prompt), True
+        rows, self.is_up = self._read(_POSITION, prompt=prompt), True
         for *position, version in rows:
             if version > tables.FORMAT_VERSION:
                 raise UserError(f"A later release wrote {self.database.name}. Upgrade rankjax.")
