@@ -18,6 +18,7 @@ Memory: TypeAlias = tuple[Value, Value]  # K keys [B, H, F, K], and their values
 TOKENS, TYPES, MASK = "input_ids", "token_type_ids", "attention_mask"
 OPSET, IR_VERSION, CONTRIB = 20, 9, "com.microsoft"
 LEVELS, MIDDLE = 127, np.uint8(128)
+LOWEST_GELU = -0.171
 HIDDEN = np.float32(-1e30)  # Added to the logit of a key that must not be seen.
 # A logit so far below the largest weighs 1e-26. Any lower, and Intel processors take nine times as
 # long over the softmax, whose exponentials underflow.
@@ -65,24 +66,30 @@ class Graph:
         self._nodes.append((operator, names, output, attributes))
         return output
 
+    def _largest(self, x_TxD: Value) -> Value:
+        """Return a bound on each token's magnitudes, [T, 1]. A GELU's lowest value is known."""
+        if x_TxD.startswith("Gelu"):
+            return self("Max", self("ReduceMax", x_TxD, [1]), -LOWEST_GELU)
+        return self("ReduceMax", self("Abs", x_TxD), [1])
+
     def _quantize(self, x_TxD: Value) -> tuple[Value, Value]:
-        """Return `x` in 8 bits, and each token's largest magnitude, which is level 127.
+        """Return `x` in 8 bits, and the size of each token's levels.
 
         Each token has its own scale, so a text's vector does not depend on its neighbours.
         """
         if x_TxD not in self._quantized:
-            largest_Tx1 = self("ReduceMax", self("Abs", x_TxD), [1])
-            shares = self("Div", x_TxD, largest_Tx1)
-            levels = self("QuantizeLinear", shares, 1 / LEVELS, MIDDLE)
-            self._quantized[x_TxD] = levels, largest_Tx1
+            steps_Tx1 = self("Mul", self._largest(x_TxD), 1 / LEVELS)
+            steps_T = self("Reshape", steps_Tx1, [-1])
+            middles_T = self("Expand", MIDDLE, self("Shape", steps_T))
+            levels = self("QuantizeLinear", x_TxD, steps_T, middles_T, axis=0)
+            self._quantized[x_TxD] = levels, steps_Tx1
         return self._quantized[x_TxD]
 
     def _multiply(self, x_TxD: Value, kernel: np.ndarray) -> Value:
         if not self.int8:
             return self("MatMul", x_TxD, kernel)
-        (x, largest_Tx1), (levels, steps) = self._quantize(x_TxD), rounded(kernel)
-        inputs = x, levels, largest_Tx1, steps / LEVELS, MIDDLE
-        return self("MatMulIntegerToFloat", *inputs, domain=CONTRIB)
+        (x, steps_Tx1), (levels, steps_N) = self._quantize(x_TxD), rounded(kernel)
+        return self("MatMulIntegerToFloat", x, levels, steps_Tx1, steps_N, MIDDLE, domain=CONTRIB)
 
     def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:
         """Yield `x @ kernel`, so many columns at a time."""
@@ -212,14 +219,28 @@ class TextGraph(Graph):
         mixed = self("MatMul", self("Softmax", logits), memory[1])
         return self("Reshape", self("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, layer.width])
 
+    def attend_within(
+        self, layer: LayerSpec, queries: Value, keys: Value, values: Value, bias: Value | None
+    ) -> Value:
+        """Attend to the texts' own tokens. A short text is quicker with one operator for all."""
+        if bias or self._padded or not self.int8:
+            return self.attend(layer, queries, self.remember(layer, keys, values), bias)
+        inputs = (self.by_text(each, -1) for each in (queries, keys, values))
+        options = {"num_heads": layer.heads, "scale": 1.0, "domain": CONTRIB}
+        return self("Reshape", self("MultiHeadAttention", *inputs, **options), [-1, layer.width])
 
-def remember(graph: TextGraph, spec: LayerSpec, params: Params, x: Value) -> Memory:
-    """Project states to keys and values, without their biases.
+
+def _keys_and_values(graph: TextGraph, params: Params, x: Value) -> tuple[Value, Value]:
+    """Project states without the biases.
 
     Weights sum to one, so the keys' bias changes nothing, and `attention` adds the values'.
     """
-    keys, values = (graph.product(x, params[name]["kernel"]) for name in ("key", "value"))
-    return graph.remember(spec, keys, values)
+    return graph.product(x, params["key"]["kernel"]), graph.product(x, params["value"]["kernel"])
+
+
+def remember(graph: TextGraph, spec: LayerSpec, params: Params, x: Value) -> Memory:
+    """Project states to what other texts will attend to."""
+    return graph.remember(spec, *_keys_and_values(graph, params, x))
 
 
 def attention(
@@ -227,14 +248,17 @@ def attention(
     spec: LayerSpec,
     params: Params,
     x: Value,
-    memory: Memory,
-    bias: Value | None,
+    bias: Value | None = None,
+    memory: Memory | None = None,
     firsts_only: bool = False,
 ) -> Value:
-    """Add `layers.Attention` to the graph, without dropout."""
+    """Add `layers.Attention` to the graph, without dropout. By default `x` attends to itself."""
     out, scale = params["out"], spec.head_width**-0.5
     queries = graph.linear(x, {name: p * scale for name, p in params["query"].items()})
-    mixed = graph.attend(spec, queries, memory, bias)
+    if memory:
+        mixed = graph.attend(spec, queries, memory, bias)
+    else:
+        mixed = graph.attend_within(spec, queries, *_keys_and_values(graph, params, x), bias)
     if firsts_only:
         x, mixed = graph.firsts(x), graph.firsts(mixed)
     offset = out["bias"] + params["value"]["bias"] @ out["kernel"]
@@ -256,6 +280,5 @@ def encoder_layer(
     bias: Value | None,
     firsts_only: bool,
 ) -> Value:
-    memory = remember(graph, spec, params["attention"], x)
-    x = attention(graph, spec, params["attention"], x, memory, bias, firsts_only)
+    x = attention(graph, spec, params["attention"], x, bias, firsts_only=firsts_only)
     return feed_forward(graph, spec, params["feed_forward"], x)

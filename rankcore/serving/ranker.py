@@ -8,6 +8,7 @@ import numpy as np
 from rankcore.data import request_checks
 from rankcore.data.tasks import PAIR_TASKS, Task
 from rankcore.errors import UserError
+from rankcore.runtime import allocator
 from rankcore.serving.predictor import CataloguePredictor
 from rankcore.serving.schema import Hit, Results
 
@@ -96,8 +97,9 @@ class Ranker:
             shared | {"request": request, "user_id": user}
             for request, user in zip(requests, users, strict=True)
         )
-        asked = [predictor.parse(line).asked._replace(hits_only=True) for line in lines]
-        return [answer["results"] for answer in predictor.respond(asked)]
+        with allocator.collecting_rarely():
+            asked = [predictor.parse(line).asked._replace(hits_only=True) for line in lines]
+            return [answer["results"] for answer in predictor.respond(asked)]
 
 
 class Recommender(Ranker):

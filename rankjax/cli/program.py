@@ -21,7 +21,6 @@ QUIET_LIBRARIES = {
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "GCSFS_NO_TELEMETRY": "1",
 }
-YOUNG_OBJECTS = 20_000  # With Python's 700, a large call sets off full collections, which stall.
 RESUME = "Finished work is kept, and the same command resumes."
 OUT_OF_MEMORY = (
     "Out of memory. None of these changes the result: --config.train.chunk_tokens=2048 trains on "
@@ -100,7 +99,7 @@ def main() -> int:
     # The reads and writes that had not begun complain later, whenever they are collected.
     warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     allocator.keep_freed_memory()
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(allocator.YOUNG_OBJECTS)
     machine.limit_threads()
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)

@@ -82,9 +82,8 @@ def decoder(graph: TextGraph, spec: BartSpec, params: Params) -> Outputs:
     x = _embedded(graph, spec, params, "decoder", _positions(graph, params["decoder_positions"]))
     for depth, memory in enumerate(zip(history[::2], history[1::2], strict=True)):
         part = params[f"decoder_{depth}"]
-        nodes = graphs.remember(graph, layer, part["attention"], x)
-        x = graphs.attention(graph, layer, part["attention"], x, nodes, own)
-        x = graphs.attention(graph, layer, part["cross_attention"], x, memory, None)
+        x = graphs.attention(graph, layer, part["attention"], x, own)
+        x = graphs.attention(graph, layer, part["cross_attention"], x, memory=memory)
         x = graphs.feed_forward(graph, layer, part["feed_forward"], x)
     outputs: Outputs = {"states": (x, ["length", layer.width])}
     if spec.perplexity:

@@ -66,6 +66,14 @@ def test_the_largest_levels_do_not_overflow_and_zeros_stay_zero(tokens, width):
     assert np.abs(levels * steps - kernel).max() <= 1.001 / graphs.LEVELS
 
 
+def test_a_gelus_negative_values_are_not_clipped():
+    x = np.stack([np.linspace(-3, high, 64, dtype="f") for high in (-0.1, 0.1, 4)])
+    graph, exact = graphs.Graph(int8=True), jax.nn.gelu(x)
+    y = graph.product(graph.activate(graph.input("x", "f", x.shape), "gelu"), np.eye(64, dtype="f"))
+    (found,) = onnx.session(graph, {"y": (y, x.shape)}, 1).run(None, {"x": x})
+    assert (np.abs(found - exact).max(1) < 0.51 * np.abs(exact).max(1) / graphs.LEVELS).all()
+
+
 def test_equal_items_are_encoded_once(start, monkeypatch):
     encoder, encoded, encode = start("onnx"), [], onnx.OnnxEngine.encode
     expected, order = encoder.item_texts(TEXTS[:5]), [3, 0, 3, 1, 2, 0, 4, 3]

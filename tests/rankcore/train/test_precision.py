@@ -10,7 +10,7 @@ import optax
 import pytest
 
 from rankcore.io import files
-from rankcore.nn import encoders, layers
+from rankcore.nn import encoders, layers, products
 from rankcore.run.migrations import FORMAT_VERSION
 from rankcore.run.workdir import Workdir
 from rankcore.runtime import devices
@@ -66,6 +66,20 @@ def test_every_product_of_both_passes_has_the_form_that_xla_runs_fast(model, ber
     assert 1e-4 < error < 3e-2
 
 
+def test_rounded_products_are_kept_for_the_backward_pass_in_half_the_memory(bert_folder):
+    loss, params = uia(bert_folder)
+
+    def kept(params):
+        pullback = jax.vjp(jax.checkpoint(loss, policy=products.KEPT), params)[1]
+        pullback.args_res = []
+        return pullback
+
+    exact, rounded = (
+        devices.size(devices.jit(kept, bfloat16=each).eval_shape(params)) for each in (False, True)
+    )
+    assert 0.5 <= rounded / exact < 0.55
+
+
 def started(folder, name, **changes):
     config = dataclasses.asdict(settings.load(name, changes))
     files.write_json(
@@ -74,7 +88,7 @@ def started(folder, name, **changes):
     return Workdir(folder)
 
 
-@pytest.mark.parametrize("name", ["uia_custom", "unitrec_custom"])
+@pytest.mark.parametrize("name", ["uia_custom", "unitrec_custom", "uia_joint", "shop"])
 @pytest.mark.parametrize(("speedup", "chosen"), [(2.2, True), (1.05, False)])
 def test_the_choice_is_measured_once_and_a_resume_keeps_it(
     tmp_path, monkeypatch, name, speedup, chosen

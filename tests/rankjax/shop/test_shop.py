@@ -73,7 +73,7 @@ def run(bert_folder, folder, lines, cores=1):
         "train.max_steps": 4,
         "train.validations": 1,
     }
-    with mock.patch.object(background, "machine", mock.Mock(cores=lambda: cores)):
+    with mock.patch.object(background, "machine", mock.MagicMock(cores=lambda: cores)):
         return helpers.ok("--config=shop", f"--workdir={folder}/run", *helpers.flags(settings))
 
 
