@@ -130,6 +130,11 @@ def shard(tree: T) -> T:
     )
 
 
+def as_arguments(tree: T) -> T:
+    """Shard a program's inputs. A lone CPU takes them as they are, without a call for each."""
+    return tree if on_cpu() and count() == 1 else shard(tree)
+
+
 def jit(
     function: Callable[..., Any], *, gather: bool = True, bfloat16: bool = False, **options: Any
 ) -> Any:

@@ -25,11 +25,6 @@ def _gradient(loss: Loss, bfloat16: bool) -> Any:
     return devices.jit(jax.value_and_grad(loss), bfloat16=bfloat16, compiler_options=options)
 
 
-def _placed(piece: Any) -> Any:
-    """Shard a piece. A lone CPU's program takes it as it is, without a call for each array."""
-    return piece if devices.on_cpu() and devices.count() == 1 else devices.shard(piece)
-
-
 class Stepper:
     """One optimiser step from a batch's pieces, whose losses add up to the batch's."""
 
@@ -58,10 +53,10 @@ class Stepper:
 
     def accumulate(self, params: Params, pieces: Sequence[Any]) -> tuple[jax.Array, Params]:
         gradient = self._lean if self._is_lean(params) else self.gradient
-        total = gradient(params, _placed(pieces[0]), *self._constants)
+        total = gradient(params, devices.as_arguments(pieces[0]), *self._constants)
         for piece in pieces[1:]:
             jax.block_until_ready(total)  # Or each queued piece would hold a gradient's memory.
-            loss, grads = gradient(params, _placed(piece), *self._constants)
+            loss, grads = gradient(params, devices.as_arguments(piece), *self._constants)
             total = self._add(total, (loss, grads))
             self._recycle(grads)
             del grads  # Or it would be held while the next piece's is made.
@@ -70,7 +65,7 @@ class Stepper:
     def device_bytes(self, state: optimizer.State, pieces: Sequence[Any]) -> int:
         """Return what this step needs of one device, by XLA's analysis of its programs."""
         piece = max(pieces, key=devices.size)
-        arguments = state.params, _placed(piece), *self._constants
+        arguments = state.params, devices.as_arguments(piece), *self._constants
         if isinstance(self.gradient, SlicedGradient):
             own = self.gradient.device_bytes(state.params, piece)
         elif self._is_lean(state.params):

@@ -78,15 +78,15 @@ def of_texts(
         jnp.concatenate([vectors_QxD, by_period, searches, jnp.ones((len(period), 1))], 1),
         jnp.concatenate([items_SxD.T, jax.lax.collapse(levels, 0, 2), fixed]),
     )
+    own = weights.popularity.sum(1)[targets.rows] * batch.own_popularity
     if len(batch.matches):
+        own += (weights.matches[targets.rows] * batch.own_matches).sum(1)
         by_query = jnp.concatenate([weights.cosine, weights.matches], 1)[nexts:]
         by_query *= (requests.queries >= 0)[:, None]
         features = [queries_UxT @ items_SxT.T, *batch.matches]
         matched = sum(by_query[:, n, None] * f[requests.queries] for n, f in enumerate(features))
         logits += jnp.pad(matched, [(nexts, 0), (0, 0)])
     habits = (weights.habits[batch.habits.rows] * batch.habits.values).sum(1)
-    own = (weights.matches[targets.rows] * batch.own_matches).sum(1)
-    own += weights.popularity[targets.rows].sum(1) * batch.own_popularity
     logits = logits.at[
         jnp.concatenate([batch.habits.rows, targets.rows, nexts + anchors.rows]),
         jnp.concatenate([batch.habits.columns, targets.columns, anchors.columns]),

@@ -114,8 +114,11 @@ def last_states(
     packed = layout.pack(np.cumsum(lengths_U) - lengths_U, lengths_U, shape.turns)
     rows = CPU_BLOCK_ROWS if devices.on_cpu() else BLOCK_ROWS
     count = devices.count() * (rows if len(packed.runs) > devices.count() else 1)
+    started = []  # The devices work on one block while the next is laid out.
     for start in range(0, len(packed.runs), count):
         moments, runs, left = packed.rows(np.arange(len(packed.runs))[start : start + count], count)
-        block = _program(shape)(params, *devices.shard((inputs_MxD[moments], runs)))
-        found[runs[left == 0]] = np.asarray(block)[left == 0]
+        block = _program(shape)(params, *devices.as_arguments((inputs_MxD[moments], runs)))
+        started.append((block, runs, left == 0))
+    for block, runs, lasts in started:
+        found[runs[lasts]] = np.asarray(block)[lasts]
     return found

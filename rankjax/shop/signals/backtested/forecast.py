@@ -76,5 +76,5 @@ class Forecast:
         )
         # By column, the weights of an item are fetched once for all who had it.
         scores = (read.tocsc() @ self.weights).take(self.rows.searchsorted(items), 1, mode="clip")
-        scores *= is_in(items, self.rows)
+        scores[:, ~is_in(items, self.rows)] = 0
         return np.maximum(scores, 0, out=scores)

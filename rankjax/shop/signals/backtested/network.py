@@ -57,8 +57,10 @@ def _arcsinh(x: np.ndarray) -> np.ndarray:
 
 
 def _silu(x: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):  # Dividing by infinity gives the right 0.
-        return x / (np.exp(-x) + 1)
+    half = x / 2
+    result = np.tanh(half)
+    result += 1
+    return np.multiply(result, half, out=result)
 
 
 def _logits(silu: Callable[[Any], Any], params: Params, x: Any) -> Any:
