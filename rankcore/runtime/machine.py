@@ -69,5 +69,7 @@ def accelerator() -> str | None:
 
 
 def halved_blas() -> contextlib.AbstractContextManager[object]:
-    """Leave BLAS half of the cores, since its threads spin where they have to share one."""
-    return threadpoolctl.threadpool_limits(max(1, cores() // 2), "blas")
+    """Leave BLAS at most half of the cores, since its threads spin where they have to share one."""
+    half, blas = max(1, cores() // 2), threadpoolctl.ThreadpoolController().select(user_api="blas")
+    wider = [each["filepath"] for each in blas.info() if each["num_threads"] > half]
+    return blas.select(filepath=wider).limit(limits=half)

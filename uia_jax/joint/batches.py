@@ -17,6 +17,7 @@ from uia_jax.joint.examples import Examples
 
 EPOCH_STEPS = 48  # At least, so that a small log gets smaller batches rather than too few steps.
 LINES_PER_MOMENT = 8  # A log with larger orders gets fewer moments in a batch.
+LEAST_SPARE = 1.1
 MULTIPLE = 8  # Of rows and of every other size, so that they divide among devices.
 
 
@@ -83,6 +84,15 @@ class Batches:
             self(step)
         self._fitting = False
 
+    def borrow_sizes(self, other: "Batches") -> None:
+        """Take the other's sizes if they will do, so that its compiled step serves these too."""
+        needs = {name: size / LEAST_SPARE for name, size in self.sizes.items()}
+        # Half of the negatives may yield their room, and habits that do not fit are dropped.
+        needs["candidates"] = self.sizes["candidates"] - self._examples.settings.negatives // 2
+        del needs["habits"]
+        if self.rows == other.rows and all(needs[name] <= other.sizes[name] for name in needs):
+            self.sizes = other.sizes
+
     def _size(self, name: str, needed: int, spare: float) -> int:
         """Return the usual size of an axis, doubled as often as it takes to hold `needed`."""
         if self._fitting:
@@ -119,7 +129,7 @@ class Batches:
         columns = np.full(len(examples.counts), -1)
         columns[candidates] = np.arange(len(candidates))
         texts = np.unique(np.concatenate([[-1], lines.query[read.values], asked.queries]))[1:]
-        (queries,) = self._padded("queries", texts, spare=1.1)
+        (queries,) = self._padded("queries", texts, spare=LEAST_SPARE)
         matched = np.zeros((0, len(queries), len(candidates)), np.float32)
         if self._products:
             matched = self._products.features(queries, candidates)
@@ -151,7 +161,7 @@ class Batches:
             asked.tasks,
             places(asked.queries),
             periods[asked.nexts :],
-            spare=1.1,
+            spare=LEAST_SPARE,
         )
         request, anchor = asked.anchors
         anchors = request, columns[anchor], 1 / np.bincount(request)[request]
@@ -173,7 +183,7 @@ class Batches:
             Entries(*targets),
             own_matches,
             own_popularity,
-            Entries(*self._padded("habits", *habits, spare=1.1)),
+            Entries(*self._padded("habits", *habits, spare=LEAST_SPARE)),
             np.append(periods[: asked.nexts], asked_periods).astype(np.int32),
             candidates,
             corrections,

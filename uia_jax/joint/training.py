@@ -64,9 +64,15 @@ def objective(
     initial: Params,
     validation: Sequence[EvalSet] = (),
     seed: int = 0,
+    earlier: TrainingData | None = None,
 ) -> loop.Objective:
-    """Return what the loop needs to train the network from `initial`."""
+    """Return what the loop needs to train the network from `initial`.
+
+    A refit names the `earlier` log, whose batches its own may then resemble.
+    """
     settings, batches = examples.settings, Batches(examples, train.batch_size, seed)
+    if earlier:
+        batches.borrow_sizes(Batches(Examples(settings, earlier), train.batch_size, seed))
     queries = np.pad(examples.query_vectors, [(0, 1), (0, 0)])  # Padding reads a row, even of none.
     texts = (items.whitened(initial["items"], each) for each in (examples.data.vectors, queries))
     sets = embedded([each for each in validation if each.task in examples.tasks], examples.data)
@@ -97,11 +103,12 @@ def train(
     key: Any,
     seed: int = 0,
     asked_precision: str | None = None,
+    earlier: TrainingData | None = None,
 ) -> Trained | None:
     """Train on the known events as this phase of the workdir, unless it is finished already.
 
-    `start` holds the weights of an earlier training on the same items, and `key` all that the
-    result depends on. Return None if the events teach none of the wanted tasks.
+    `start` holds the weights of a training on the `earlier` log of the same items, and `key` all
+    that the result depends on. Return None if the events teach none of the wanted tasks.
     """
     examples = Examples(settings, data)
     if not len(data.known) or not examples.tasks:
@@ -109,7 +116,7 @@ def train(
 
     def prepared() -> loop.Objective:
         initial = start or initial_params(examples, seed)
-        made = objective(examples, config, initial, validation, seed)
+        made = objective(examples, config, initial, validation, seed, earlier)
         rounds = precision.in_bfloat16(workdir, asked_precision, made.forward_flops)
         return dataclasses.replace(made, bfloat16=rounds)
 

@@ -141,5 +141,5 @@ def fit(stage: Stage, counted: Counted, earlier: Catalogue | None = None) -> Cat
             signals.append(before[row.kind.name])
         elif fitted and (signal := fitted(stage)):
             signals.append(signal)
-        allocator.release_freed_memory()
+    allocator.release_freed_memory()
     return Catalogue.of(stage.dataset.items, signals)

@@ -7,6 +7,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 
 from benchmarks import memory
 from rankcore.engines import jax as jax_engine
@@ -92,3 +93,18 @@ def test_a_checksum_is_each_arrays_bits_summed_in_32(on_cpu, monkeypatch):
     monkeypatch.setattr(devices, "on_cpu", lambda: on_cpu)
     tree = devices.replicate({"count": np.int32(7), "kernel": np.full((2, 3), -2, np.float32)})
     assert devices.checksum(tree) == [7, 6 * 0xC0000000 % 2**32]
+
+
+@pytest.mark.parametrize(("cores", "own", "within"), [(2, 2, 1), (16, 1, 1)])
+def test_blas_is_never_given_more_threads_and_gets_its_own_back(monkeypatch, cores, own, within):
+    def threads():
+        blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+        return {each["num_threads"] for each in blas.info() if "numpy" in each["filepath"]}
+
+    monkeypatch.setattr(machine, "cores", lambda: cores)
+    with threadpoolctl.threadpool_limits(own, "blas"):
+        first, second = machine.halved_blas(), machine.halved_blas()
+        assert threads() == {within}
+        for each in (first, second):  # As two threads may leave them.
+            each.__exit__(None, None, None)
+        assert threads() == {own}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rankjax
+from rankcore.train import precision
 from tests import helpers
 from tests.helpers import predict, scores_by_item
 from tests.processes import finish, start
@@ -103,6 +104,14 @@ def test_the_server_answers_as_predict_does(study):
     assert [each["personalized"] for each in served] == [False, True, True]
     for answer, expected in zip(served, predict(study[0] / "full", lines), strict=True):
         assert scores_by_item(answer) == pytest.approx(scores_by_item(expected), rel=1e-4)
+
+
+def test_the_network_trains_in_bfloat16_where_that_pays(flags, study, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "MIN_FLOPS", 0)
+    monkeypatch.setattr(precision, "bfloat16_pays", lambda: True)
+    helpers.ok(*flags, f"--workdir={tmp_path}")
+    rounded, exact = (np.array(helpers.losses(each)) for each in (tmp_path, study[0] / "full"))
+    assert 0 < np.abs(rounded - exact).max() < 0.1
 
 
 def test_a_killed_run_resumes_to_the_same_weights(flags, study, tmp_path):

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 
@@ -214,3 +215,19 @@ def test_a_batch_with_too_many_habits_keeps_its_shape_and_the_strongest():
     batches.sizes["habits"] = 16
     assert np.count_nonzero(every) > 16
     assert np.sort(batches(0)[0].habits.values[:, 2]).tolist() == every[-16:].tolist()
+
+
+@pytest.mark.parametrize(("size", "borrows"), [(2, True), (12, False)])
+def test_a_refit_keeps_the_earlier_shapes_unless_its_batches_outgrow_them(size, borrows):
+    def orders(items):
+        lines = np.arange(60 * items)
+        return log(lines % ITEMS, lines // (3 * items), lines // items, [False] * len(lines))
+
+    def shapes(data, **more):
+        examples = Examples(SETTINGS, data)
+        initial = training.initial_params(examples, 0)
+        return jax.tree.map(np.shape, training.objective(examples, TRAIN, initial, **more).batch(0))
+
+    earlier, later = orders(3), orders(size)
+    assert shapes(later) != shapes(earlier)
+    assert shapes(later, earlier=earlier) == shapes(earlier if borrows else later)

@@ -57,6 +57,7 @@ def _arcsinh(x: np.ndarray) -> np.ndarray:
 
 
 def _silu(x: np.ndarray) -> np.ndarray:
+    """Compute x * sigmoid(x) by tanh, which is quicker than an exponential and a division."""
     half = x / 2
     result = np.tanh(half)
     result += 1
