@@ -18,9 +18,13 @@ _thread = threading.local()
 _unfinished: set[concurrent.futures.Future[Any]] = set()
 
 
-def wait() -> bool:
-    """Return when every job that was started has ended, and say whether any had not."""
-    return bool(concurrent.futures.wait(_unfinished.copy()).done)
+def is_busy() -> bool:
+    return bool(_unfinished)
+
+
+def wait() -> None:
+    """Return when every job that was started has ended."""
+    concurrent.futures.wait(_unfinished.copy())
 
 
 def stop_if_abandoned() -> None:

@@ -4,7 +4,7 @@ import concurrent.futures
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from rankcore.runtime import devices, machine
+from rankcore.runtime import devices, machine, rehearsal
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -15,9 +15,11 @@ def mapped(work: Callable[[Block], Result], blocks: Sequence[Block]) -> Iterator
     """Yield each block's result, in order. An interrupt waits for two blocks, so keep them short.
 
     The first block goes alone, so that what it loads or compiles is not made twice. Several
-    devices get one block at a time, since they must all run their programs in one order.
+    devices get one block at a time, since they must all run their programs in one order, and so
+    does a rehearsal, which times its stages.
     """
-    if len(blocks) <= THREADS or devices.cores() < THREADS or devices.count() > 1:
+    in_order = devices.count() > 1 or rehearsal.current()
+    if len(blocks) <= THREADS or devices.cores() < THREADS or in_order:
         yield from map(work, blocks)
         return
     yield work(blocks[0])

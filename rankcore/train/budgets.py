@@ -37,8 +37,9 @@ def _step_seconds(step: Callable[[int], object], enough: float) -> float:
 
 def _undisturbed_seconds(step: Callable[[int], object], enough: float) -> float:
     """Time steps again after the background's jobs, unless they are quick enough beside them."""
-    seconds = _step_seconds(step, enough)
-    if hosts.agree(seconds > enough) and hosts.highest(int(background.wait())):
+    disturbed, seconds = hosts.highest(int(background.is_busy())), _step_seconds(step, enough)
+    if disturbed and hosts.agree(seconds > enough):
+        background.wait()
         return _step_seconds(step, enough)
     return seconds
 

@@ -1,4 +1,4 @@
-"""Chooses whether a CPU trains a network with bfloat16 products. All else stays in float32."""
+"""Chooses whether a CPU trains a network with bfloat16 products, as `nn.products` makes them."""
 
 import functools
 import timeit

@@ -87,9 +87,9 @@ class Batches:
     def borrow_sizes(self, other: "Batches") -> None:
         """Take the other's sizes if they will do, so that its compiled step serves these too."""
         needs = {name: size / LEAST_SPARE for name, size in self.sizes.items()}
-        # Half of the negatives may yield their room, and habits that do not fit are dropped.
+        # Half of the negatives may yield their room, and a tenth of the largest batch's habits.
         needs["candidates"] = self.sizes["candidates"] - self._examples.settings.negatives // 2
-        del needs["habits"]
+        needs["habits"] *= 0.9
         if self.rows == other.rows and all(needs[name] <= other.sizes[name] for name in needs):
             self.sizes = other.sizes
 

@@ -71,8 +71,9 @@ def objective(
     A refit names the `earlier` log, whose batches its own may then resemble.
     """
     settings, batches = examples.settings, Batches(examples, train.batch_size, seed)
-    if earlier:
-        batches.borrow_sizes(Batches(Examples(settings, earlier), train.batch_size, seed))
+    before = earlier and Examples(settings, earlier)
+    if before and len(before.queries) == len(examples.queries):  # Or the step differs anyway.
+        batches.borrow_sizes(Batches(before, train.batch_size, seed))
     queries = np.pad(examples.query_vectors, [(0, 1), (0, 0)])  # Padding reads a row, even of none.
     texts = (items.whitened(initial["items"], each) for each in (examples.data.vectors, queries))
     sets = embedded([each for each in validation if each.task in examples.tasks], examples.data)

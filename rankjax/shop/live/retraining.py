@@ -115,8 +115,11 @@ def _config(served: Workdir, overrides: Mapping[str, Any]) -> ShopConfig:
             f"--mode=retrain takes a shop, and {served.home} holds {served.record['model']}. Train "
             "into a new workdir, and point the served link at it."
         )
-    anew = {"precision": "auto", "chunk_tokens": None, "previous": str(served.path)}
-    return configs.override(served.config(ShopConfig), anew | dict(overrides))
+    config = served.config(ShopConfig)
+    # Whether bfloat16 suits this machine is found out anew, but a wish for float32 holds.
+    precision = "float32" if config.precision == "float32" else "auto"
+    anew = {"precision": precision, "chunk_tokens": None, "previous": str(served.path)}
+    return configs.override(config, anew | dict(overrides))
 
 
 def retrain(

@@ -45,3 +45,15 @@ def test_a_budget_waits_for_the_background_only_if_it_binds(epochs, steps, waits
         waited = ended.is_set()
         ended.set()
     assert (found, waited) == (steps, waits)
+
+
+def test_steps_are_timed_again_if_the_background_ended_while_they_were(monkeypatch):
+    took = []
+    monkeypatch.setattr(budgets, "time", types.SimpleNamespace(perf_counter=lambda: sum(took)))
+    monkeypatch.setattr(background, "is_busy", lambda: len(took) < 7)
+    config = TrainConfig(epochs=10, cpu_minutes=1, budget="measured")
+
+    def trial(_):
+        took.append(0.5 if background.is_busy() else 0.125)
+
+    assert budgets.steps(config, 100, 0, trial, 0) == 480

@@ -11,8 +11,10 @@ from rankcore.data.dataset import Dataset
 from rankcore.io import files, records
 from rankcore.run.workdir import Workdir
 from rankcore.serving.predictor import CataloguePredictor
+from rankjax.shop.live import retraining
 from tests import helpers
 from tests.conftest import SCRATCH
+from tests.rankcore.train.test_precision import started
 from tests.rankjax.server.test_routes import metric, until
 from tests.rankjax.shop.live.conftest import (
     ORDERS,
@@ -201,3 +203,12 @@ def test_retraining_encodes_only_new_texts(bert_folder, tmp_path, monkeypatch):
     new = {tuple(tokens) for tokens in tokenizer(["wool hat", "green"], 16)}
     # One known text shows whether items and requests are encoded alike.
     assert new <= {*encoded} and len({*encoded} - new) <= 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "used"), [("float32", "float32"), ("bfloat16", "auto"), (None, "auto")]
+)
+def test_retraining_keeps_float32_and_otherwise_chooses_its_precision_anew(tmp_path, stored, used):
+    workdir = started(tmp_path, "shop", precision=stored)
+    workdir.record["model"] = "shop"
+    assert retraining._config(workdir, {}).precision == used
