@@ -79,7 +79,7 @@ class Live(Service):
             if topic == edits.PRESENT:
                 (self._removed.discard if value else self._removed.add)(subject)
             elif topic == RULES:
-                predictor = dataclasses.replace(predictor, rules=Rules.read(value))
+                predictor = dataclasses.replace(predictor, rules=Rules.stored(value))
         encode = predictor.retriever.encoder.item_texts
         update = edits.update(changes, catalogue, self._removed, self._encoder, encode)
         if update.edits or update.kinds:

@@ -44,6 +44,11 @@ class Rules(Fields):
     blocked: Ids = Field(default=[])
     pinned: Annotated[dict[str, list[str]], BeforeValidator(_pins)] = Field(default={})
 
+    @classmethod
+    def stored(cls, value: dict[str, Any]) -> Self:
+        """Read rules that were checked before. Requests wait for this, and pins can be many."""
+        return cls.read(value | {"pinned": {}}).model_copy(update={"pinned": value["pinned"]})
+
     @functools.cached_property
     def pinned_by_query(self) -> dict[str, list[str]]:
         """The pinned ids, whatever a query's case and spaces."""
