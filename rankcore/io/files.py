@@ -105,7 +105,8 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
-    write_text(path, json.dumps(value, indent=indent) + "\n")
+    # `json.dumps` would stop a server's other threads while an erasure rewrites large results.
+    write_text(path, "".join(json.JSONEncoder(indent=indent).iterencode(value)) + "\n")
 
 
 def _is_damage(path: Path, error: Exception) -> bool:
