@@ -95,8 +95,8 @@ def joint_training(side: str, options: Options) -> Side:
         dropping = functools.partial(loss.frozen, settings)
         rounds = precision.bfloat16_pays()
         run = our_steps(dropping, config, params, lambda n: pieces[n % STEPS], STEPS, texts, rounds)
-        exact = functools.partial(loss.frozen, without_dropout(settings))
-        check = devices.jit(exact, bfloat16=rounds)
+        undropped = functools.partial(loss.frozen, without_dropout(settings))
+        check = devices.jit(undropped, bfloat16=rounds)
         note += "; in bfloat16" * rounds
         return Side(lambda: check(params, batches[0], *texts), run, note=note, repeats=STEPS)
 

@@ -104,9 +104,13 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def json_gently(value: Any, **options: Any) -> str:
+    """Do as `json.dumps`, whose fast encoder would stop a server's threads for a large value."""
+    return "".join(json.JSONEncoder(**options).iterencode(value))
+
+
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
-    # `json.dumps` would stop a server's other threads while an erasure rewrites large results.
-    write_text(path, "".join(json.JSONEncoder(indent=indent).iterencode(value)) + "\n")
+    write_text(path, json_gently(value, indent=indent) + "\n")
 
 
 def _is_damage(path: Path, error: Exception) -> bool:

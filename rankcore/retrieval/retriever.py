@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, cast
 
@@ -193,11 +194,10 @@ class Retriever:
         return found
 
     def rank(self, asked: Sequence[Request], k: int) -> list[Ranking]:
-        return [
-            each.ranking
-            for block in progress.blocks(len(asked), self.block, RANKING)
-            for each in self.retrieve(asked[block], k)
-        ]
+        def rankings_of(block: Sequence[Request]) -> list[Ranking]:
+            return [each.ranking for each in self.retrieve(block, k)]
+
+        return list(itertools.chain(*self.by_block(rankings_of, asked, overlaps=False)))
 
 
 def ask(

@@ -130,9 +130,13 @@ def shard(tree: T) -> T:
     )
 
 
+def on_lone_cpu() -> bool:
+    return on_cpu() and count() == 1
+
+
 def as_arguments(tree: T) -> T:
     """Shard a program's inputs. A lone CPU takes them as they are, without a call for each."""
-    return tree if on_cpu() and count() == 1 else shard(tree)
+    return tree if on_lone_cpu() else shard(tree)
 
 
 def jit(

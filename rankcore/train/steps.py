@@ -19,7 +19,7 @@ Loss = Callable[..., jax.Array]  # Of the parameters, a piece of a batch, and an
 
 
 def _gradient(loss: Loss, bfloat16: bool) -> Any:
-    if isinstance(loss, TextLoss) and devices.on_cpu() and devices.count() == 1:
+    if isinstance(loss, TextLoss) and devices.on_lone_cpu():
         return SlicedGradient(loss, bfloat16)
     options = devices.gradient_options()
     return devices.jit(jax.value_and_grad(loss), bfloat16=bfloat16, compiler_options=options)

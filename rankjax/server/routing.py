@@ -13,6 +13,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from rankcore.errors import RunError, UserError
+from rankcore.io import files
 from rankjax.server.meters import Meters
 
 _BEARER = [Depends(HTTPBearer(auto_error=False))]  # For the schema; the routes do the checking.
@@ -27,13 +28,12 @@ class _Bare(APIRoute):
         return self.endpoint
 
 
-def dumped(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+def dumped(value: Any, dumps: Callable[..., str] = json.dumps) -> bytes:
+    return dumps(value, separators=(",", ":")).encode()
 
 
 def dumped_gently(value: Any) -> bytes:
-    """Write a large value. The fast encoder would stop all other threads until it is done."""
-    return "".join(json.JSONEncoder(separators=(",", ":")).iterencode(value)).encode()
+    return dumped(value, files.json_gently)
 
 
 def _json(value: Any, status: int = 200, headers: Any = None) -> Response:

@@ -127,7 +127,7 @@ class _Run:
                 *given, key=key, seed=config.seed, asked_precision=config.precision
             )
             assert trained, "The run began by checking that there is a task."
-            return trained
+            return trained.signal, trained.weights
         trainer = baselines.Trainer(config.architecture, Examples(config.joint, data), config.seed)
         params = start or trainer.initial_params()
         if train.max_steps != 0:

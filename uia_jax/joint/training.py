@@ -29,6 +29,7 @@ GROUPS = optimizer.Groups(undecayed=f"^(?!{DECAYED})")
 class Trained(NamedTuple):
     signal: Joint
     weights: Params  # From which a refit continues.
+    examples: Examples
 
 
 def validation_scores(signal: Signal, sets: Sequence[EvalSet]) -> dict[str, float]:
@@ -64,16 +65,15 @@ def objective(
     initial: Params,
     validation: Sequence[EvalSet] = (),
     seed: int = 0,
-    earlier: TrainingData | None = None,
+    earlier: Examples | None = None,
 ) -> loop.Objective:
     """Return what the loop needs to train the network from `initial`.
 
-    A refit names the `earlier` log, whose batches its own may then resemble.
+    A refit names the `earlier` examples, whose batches its own may then resemble.
     """
     settings, batches = examples.settings, Batches(examples, train.batch_size, seed)
-    before = earlier and Examples(settings, earlier)
-    if before and len(before.queries) == len(examples.queries):  # Or the step differs anyway.
-        batches.borrow_sizes(Batches(before, train.batch_size, seed))
+    if earlier and len(earlier.queries) == len(examples.queries):  # Or the step differs anyway.
+        batches.borrow_sizes(Batches(earlier, train.batch_size, seed))
     queries = np.pad(examples.query_vectors, [(0, 1), (0, 0)])  # Padding reads a row, even of none.
     texts = (items.whitened(initial["items"], each) for each in (examples.data.vectors, queries))
     sets = embedded([each for each in validation if each.task in examples.tasks], examples.data)
@@ -104,11 +104,11 @@ def train(
     key: Any,
     seed: int = 0,
     asked_precision: str | None = None,
-    earlier: TrainingData | None = None,
+    earlier: Examples | None = None,
 ) -> Trained | None:
     """Train on the known events as this phase of the workdir, unless it is finished already.
 
-    `start` holds the weights of a training on the `earlier` log of the same items, and `key` all
+    `start` holds the weights of a training on `earlier` examples of the same items, and `key` all
     that the result depends on. Return None if the events teach none of the wanted tasks.
     """
     examples = Examples(settings, data)
@@ -126,4 +126,4 @@ def train(
     else:
         title = "Refitting the joint model" if start else "The joint model"
         params = workdir.weights.load(loop.train(workdir, phase, config, prepared, key, title))
-    return Trained(Joint.of(examples, params), params)
+    return Trained(Joint.of(examples, params), params, examples)

@@ -30,7 +30,7 @@ def _trained(stage: Stage) -> training.Trained | None:
         key=stage.key,
         seed=config.seed,
         asked_precision=config.precision,
-        earlier=stage.earlier.log if stage.earlier and earlier else None,
+        earlier=earlier.examples if earlier else None,
     )
     if not trained:
         return None

@@ -223,11 +223,10 @@ def test_a_refit_keeps_the_earlier_shapes_unless_its_batches_outgrow_them(size, 
         lines = np.arange(60 * items)
         return log(lines % ITEMS, lines // (3 * items), lines // items, [False] * len(lines))
 
-    def shapes(data, **more):
-        examples = Examples(SETTINGS, data)
+    def shapes(examples, **more):
         initial = training.initial_params(examples, 0)
         return jax.tree.map(np.shape, training.objective(examples, TRAIN, initial, **more).batch(0))
 
-    earlier, later = orders(3), orders(size)
+    earlier, later = Examples(SETTINGS, orders(3)), Examples(SETTINGS, orders(size))
     assert shapes(later) != shapes(earlier)
     assert shapes(later, earlier=earlier) == shapes(earlier if borrows else later)
