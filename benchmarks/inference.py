@@ -48,10 +48,11 @@ def search_job(workdir: str, queries: int) -> peers.Job:
     opened = Workdir(workdir)
     model = settings.stored(opened, {}).model  # type: ignore[attr-defined]
     data = records.load(opened / preparation.STAGE, dataset.Dataset)
-    asked = _some(data.events.queries.to_pylist(), queries)
+    asked = _some(data.events.queries.to_pylist(), None)
     if not asked:
         raise SystemExit(f"{workdir} was trained without search queries.")
-    return peers.Job(model.backbone, model.max_tokens, data.items.texts.to_pylist(), asked, workdir)
+    texts = data.items.texts.to_pylist()
+    return peers.Job(model.backbone, model.max_tokens, texts, asked, workdir, queries)
 
 
 def search(_: str, job: peers.Job) -> Side:
@@ -65,6 +66,7 @@ def search(_: str, job: peers.Job) -> Side:
 
     return Side(
         lambda: len(top(job.queries[0])),
-        lambda _: [*map(top, job.queries)],
+        lambda number: [*map(top, job.queries_of(number))],
+        peers.SEARCH_WARM_UP,
         note=Workdir(job.workdir).serving["description"],
     )

@@ -18,6 +18,7 @@ from benchmarks.turns import Side
 # The first is the float32 reference. The others are for CPUs.
 BACK_ENDS = ("PyTorch", "PyTorch bfloat16", "ONNX", "ONNX int8", "OpenVINO")
 CHECKED_TEXTS, K = 128, 10
+SEARCH_WARM_UP = tuple(range(-5, 0))  # The rounds that are not timed.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Job:
     texts: list[str]  # The items to index, or the catalogue to search.
     queries: list[str] = dataclasses.field(default_factory=list)
     workdir: str | None = None
+    per_round: int = 0  # Of the queries.
+
+    def queries_of(self, number: int) -> list[str]:
+        """Return a round's queries, which are new as long as they last: a cache would flatter."""
+        places = (number - SEARCH_WARM_UP[0]) * self.per_round + np.arange(self.per_round)
+        return [self.queries[place] for place in places % len(self.queries)]
 
 
 def _quantization() -> str:
@@ -97,4 +104,6 @@ def search(back_end: str, job: Job) -> Side:
     def top(query: str) -> list[str]:
         return [job.texts[row] for row in index.search(encode([query]), K)[1][0]]
 
-    return Side(lambda: len(top(job.queries[0])), lambda _: [*map(top, job.queries)])
+    return Side(
+        lambda: len(top(job.queries[0])), lambda n: [*map(top, job.queries_of(n))], SEARCH_WARM_UP
+    )

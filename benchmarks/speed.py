@@ -85,7 +85,7 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
             count, unit = len(job.texts), "item"
         else:
             job = inference.search_job(options.workdir, options.queries)
-            count, unit = len(job.queries), "search"
+            count, unit = job.per_round, "search"
         back_ends = peers.BACK_ENDS if meters.on_cpu() else peers.BACK_ENDS[:2]
         ours = f"inference:{work}"
         others = [Entry(name, f"peers:{work}", options.peer_python) for name in back_ends]
