@@ -48,6 +48,7 @@ class Graph:
         self._nodes: list[tuple[str, list[Value], Value, dict[str, Any]]] = []
         self._inputs: dict[Value, tuple[np.dtype, Sequence[str | int]]] = {}
         self._quantized: dict[Value, tuple[Value, Value]] = {}
+        self._from_gelu: set[Value] = set()
 
     def input(self, name: str, dtype: Any, shape: Sequence[str | int]) -> Value:
         self._inputs[name] = np.dtype(dtype), shape
@@ -68,28 +69,27 @@ class Graph:
 
     def _largest(self, x_TxD: Value) -> Value:
         """Return a bound on each token's magnitudes, [T, 1]. A GELU's lowest value is known."""
-        if x_TxD.startswith("Gelu"):
+        if x_TxD in self._from_gelu:
             return self("Max", self("ReduceMax", x_TxD, [1]), -LOWEST_GELU)
         return self("ReduceMax", self("Abs", x_TxD), [1])
 
     def _quantize(self, x_TxD: Value) -> tuple[Value, Value]:
-        """Return `x` in 8 bits, and the size of each token's levels.
+        """Return `x` in 8 bits, and the magnitude that each token's last level stands for.
 
         Each token has its own scale, so a text's vector does not depend on its neighbours.
         """
         if x_TxD not in self._quantized:
-            steps_Tx1 = self("Mul", self._largest(x_TxD), 1 / LEVELS)
-            steps_T = self("Reshape", steps_Tx1, [-1])
-            middles_T = self("Expand", MIDDLE, self("Shape", steps_T))
-            levels = self("QuantizeLinear", x_TxD, steps_T, middles_T, axis=0)
-            self._quantized[x_TxD] = levels, steps_Tx1
+            largest_Tx1 = self._largest(x_TxD)
+            levels = self("QuantizeLinear", self("Div", x_TxD, largest_Tx1), 1 / LEVELS, MIDDLE)
+            self._quantized[x_TxD] = levels, largest_Tx1
         return self._quantized[x_TxD]
 
     def _multiply(self, x_TxD: Value, kernel: np.ndarray) -> Value:
         if not self.int8:
             return self("MatMul", x_TxD, kernel)
-        (x, steps_Tx1), (levels, steps_N) = self._quantize(x_TxD), rounded(kernel)
-        return self("MatMulIntegerToFloat", x, levels, steps_Tx1, steps_N, MIDDLE, domain=CONTRIB)
+        (x, largest_Tx1), (levels, steps_N) = self._quantize(x_TxD), rounded(kernel)
+        inputs = x, levels, largest_Tx1, steps_N / LEVELS, MIDDLE
+        return self("MatMulIntegerToFloat", *inputs, domain=CONTRIB)
 
     def products(self, x_TxD: Value, kernel: np.ndarray, columns: int) -> Iterator[Value]:
         """Yield `x @ kernel`, so many columns at a time."""
@@ -115,7 +115,9 @@ class Graph:
         if name == "identity":
             return x
         exact = name == "gelu" and not self.int8  # The tanh form errs far less than 8 bits do.
-        return self("Gelu", x, approximate="none" if exact else "tanh")
+        y = self("Gelu", x, approximate="none" if exact else "tanh")
+        self._from_gelu.add(y)
+        return y
 
     def unit(self, x_BxD: Value) -> Value:
         return self("Div", x_BxD, self("Max", self("ReduceL2", x_BxD, [1]), 1e-12))
