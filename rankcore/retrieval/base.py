@@ -60,6 +60,7 @@ class Proposal(NamedTuple):
     rows: np.ndarray  # The best items that the request permits, best first.
     scores: np.ndarray
     score: Callable[[np.ndarray], np.ndarray]  # Of any rows, such as other signals' candidates.
+    ceiling: float = np.inf  # No other permitted row scores more.
 
 
 class Needs(enum.Enum):

@@ -70,6 +70,9 @@ class Weights:
     def __post_init__(self) -> None:
         object.__setattr__(self, "by_signal", {n: w for n, w in self.by_signal.items() if w})
 
+    def __hash__(self) -> int:
+        return hash(frozenset(self.by_signal.items()))
+
     @property
     def signals(self) -> list[str]:
         return list(self.by_signal)

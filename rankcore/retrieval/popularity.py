@@ -42,22 +42,30 @@ class Popularity(FromEvents):
         return np.argsort(-self.values, kind="stable")
 
     @functools.cached_property
+    def _usual(self) -> np.float32:
+        """The score of an item that was added since, which is neither a hit nor a flop."""
+        return self.values.mean()
+
+    @functools.cached_property
     def _score(self) -> Callable[[np.ndarray], np.ndarray]:
-        """A function of any rows. An item that was added since is neither a hit nor a flop."""
-        return functools.partial(np.append(self.values, self.values.mean()).take, mode="clip")
+        return functools.partial(np.append(self.values, self._usual).take, mode="clip")
 
     def reasons(self, facts: Facts, row: int) -> Reasons:
         return [facts.popular(row)]
+
+    def _proposing(self, rows: np.ndarray) -> Proposal:
+        scores = self.values[rows]
+        return Proposal(rows, scores, self._score, float(scores[-1:].max(initial=self._usual)))
 
     def _proposal(self, request: Request, depth: int) -> Proposal:
         rows, looked = self._order[:0], 0
         while len(rows) < depth and looked < len(self._order):
             looked = 8 * looked or depth + len(request.barred)
             rows = self._order[:looked][request.permits(self._order[:looked])][:depth]
-        return Proposal(rows, self.values[rows], self._score)
+        return self._proposing(rows)
 
     def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
-        usual = Proposal(self._order[:depth], self.values[self._order[:depth]], self._score)
+        usual = self._proposing(self._order[:depth])
         for request in requests:
             is_free = request.allowed is None and not len(request.barred)
             yield usual if is_free else self._proposal(request, depth)

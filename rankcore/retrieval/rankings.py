@@ -46,7 +46,7 @@ def _group(at: int, blend: Blend) -> Hashable:
     """Return what requests share if they can be scored as one. A pin depends on its own rivals."""
     if isinstance(blend, Pinned):
         return "pinned", at
-    return tuple(blend.by_signal.items()) if isinstance(blend, Weights) else id(blend)
+    return blend if isinstance(blend, Weights) else id(blend)
 
 
 def by_each(found: Sequence[Candidates], blends: Sequence[Blend], k: int) -> list[Ranking]:

@@ -4,27 +4,23 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
 from rankcore.data.tasks import Task
 from rankcore.retrieval import blend, rankings
-from rankcore.retrieval.base import Signal
-from rankcore.retrieval.batches import Batch
 from rankcore.retrieval.blend import Blend, Candidates, Ranking
 from rankcore.retrieval.bm25 import REMEMBERED, Bm25, Reading
 from rankcore.retrieval.catalogue import Catalogue
 from rankcore.retrieval.dense import Dense
+from rankcore.retrieval.polls import Names, Poll
 from rankcore.retrieval.requests import NO_ROWS, Request
 from rankcore.runtime import overlap, progress
 
-ONE_SIGNAL_DEPTH = 64
-DEEPER = 8  # Each further round asks for so many times the candidates.
 VECTORS_ALONE = blend.alone(Dense.name)
 RANKING = "Ranking items for each query"
-Names = tuple[str, ...]  # Of signals.
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
 
@@ -132,7 +128,7 @@ class Retriever:
         if request.task != Task.SEARCH:
             return chosen
         named = self.keywords.named(request.text).tolist()
-        titled = self.keywords.titled(request.text, self.catalogue.items.texts).tolist()
+        titled = self.keywords.titled(request.text, self.catalogue.items.texts)
         return blend.Pinned(chosen, tuple(named), tuple(titled)) if named or titled else chosen
 
     def confined(self, request: Request) -> Request:
@@ -146,9 +142,9 @@ class Retriever:
         """Return the signals that are asked for a request's candidates."""
         return (Dense.name,) if chosen == VECTORS_ALONE else tuple(self.catalogue.signals)
 
-    def gathered(self, asked: Sequence[Request], depth: int, names: Names) -> list[Candidates]:
+    def gathered(self, asked: Sequence[Request], poll: Poll) -> list[Candidates]:
         """Return the candidates of one block of confined requests."""
-        return ask(self.catalogue.signals, asked, self.embed(asked), depth, names)
+        return poll.candidates(self.catalogue.signals, asked, self.embed(asked))
 
     def by_block(
         self,
@@ -161,36 +157,41 @@ class Retriever:
         done = (overlap.mapped if overlaps else map)(work, blocks)
         return [each for _, each in zip(progress.track(blocks, RANKING), done, strict=True)]
 
-    def candidates(
-        self, asked: Sequence[Request], depth: int | None = None, names: Names = ()
-    ) -> Iterator[Candidates]:
-        """Yield the items that any signal, or any of those named, proposes for each request."""
-        names = names or tuple(self.catalogue.signals)
+    def _polled(self, asked: Sequence[Request], poll: Poll) -> Iterator[Candidates]:
         for block in progress.blocks(len(asked), self.block, RANKING):
-            confined = [self.confined(request) for request in asked[block]]
-            yield from self.gathered(confined, depth or self.depth, names)
+            yield from self.gathered([self.confined(request) for request in asked[block]], poll)
+
+    def candidates(
+        self, asked: Sequence[Request], depth: int | None = None
+    ) -> Iterator[Candidates]:
+        """Yield the items that any signal proposes for each request."""
+        return self._polled(asked, Poll(tuple(self.catalogue.signals), depth or self.depth))
 
     def retrieve(
-        self, asked: Sequence[Request], k: int, signal: str | None = None
+        self, asked: Sequence[Request], k: int, signal: str | None = None, rivals: bool = False
     ) -> list[Retrieved]:
         """Return each request's best `k` items, by its blend or by one `signal`.
 
         A round's depth is fixed, and it gives no more results than that. A deeper round only
         adds to them, so a larger `k` never changes the first results, and pages fit together.
+        With `rivals`, the rounds also hold the candidates that had no chance.
         """
         found = [Retrieved(blend.alone(signal) if signal else self.blend_for(r)) for r in asked]
+        if len(asked) == 1 and asked[0].task == Task.SEARCH and Bm25.name in found[0].blend.signals:
+            self.keywords.prepare(asked[0])  # Before the encoder empties the processor's caches.
         groups = collections.defaultdict(list)
-        for at, request in enumerate(asked):
-            groups[(signal,) if signal else self.consulted(request, found[at].blend)].append(at)
-        for names, pending in groups.items():
-            depth = ONE_SIGNAL_DEPTH if len(names) == 1 else self.depth
+        for at, (request, each) in enumerate(zip(asked, found, strict=True)):
+            names = (signal,) if signal else self.consulted(request, each.blend)
+            poll, may_prune = Poll.first(names, self.depth), request.task == Task.SEARCH
+            groups[poll.pruned(each.blend, k) if may_prune and not rivals else poll].append(at)
+        for poll, pending in groups.items():
             while pending:
-                rounds = list(self.candidates([asked[at] for at in pending], depth, names))
+                rounds, depth = list(self._polled([asked[at] for at in pending], poll)), poll.depth
                 best = rankings.by_each(rounds, [found[at].blend for at in pending], min(k, depth))
                 for at, candidates, ranking in zip(pending, rounds, best, strict=True):
                     found[at] = found[at].extended(candidates, ranking)
                 pending = [at for at in pending if len(found[at].ranking.rows) == depth < k]
-                depth *= DEEPER
+                poll = poll.deeper()
         return found
 
     def rank(self, asked: Sequence[Request], k: int) -> list[Ranking]:
@@ -198,15 +199,3 @@ class Retriever:
             return [each.ranking for each in self.retrieve(block, k)]
 
         return list(itertools.chain(*self.by_block(rankings_of, asked, overlaps=False)))
-
-
-def ask(
-    signals: Mapping[str, Signal],
-    asked: Sequence[Request],
-    vectors: np.ndarray,
-    depth: int,
-    names: Names,
-) -> list[Candidates]:
-    """Gather the candidates of the named signals, for requests and their vectors."""
-    requests = Batch.of(asked).with_vectors(vectors)
-    return list(blend.gather({name: signals[name] for name in names}, requests, depth))

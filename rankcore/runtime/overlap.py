@@ -18,8 +18,8 @@ def mapped(work: Callable[[Block], Result], blocks: Sequence[Block]) -> Iterator
     devices get one block at a time, since they must all run their programs in one order, and so
     does a rehearsal, which times its stages.
     """
-    in_order = devices.count() > 1 or rehearsal.current()
-    if len(blocks) <= THREADS or devices.cores() < THREADS or in_order:
+    is_small = len(blocks) <= THREADS or devices.cores() < THREADS
+    if is_small or devices.count() > 1 or rehearsal.current():
         yield from map(work, blocks)
         return
     yield work(blocks[0])

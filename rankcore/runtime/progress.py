@@ -41,7 +41,7 @@ def stage(number: int, count: int, purpose: str) -> None:
 def track(steps: Sequence[T], title: str, done: int = 0) -> Iterator[T]:
     """Yield `steps`, which follow `done` earlier ones. Short stages stay silent."""
     total = done + len(steps)
-    if sys.stderr.isatty() and hosts.is_lead():
+    if total > 1 and sys.stderr.isatty() and hosts.is_lead():
         yield from tqdm(steps, title, total, leave=False, initial=done, delay=1, bar_format=BAR)
         return
     due = time.monotonic() + QUIET_SECONDS

@@ -15,7 +15,7 @@ from rankcore.serving.users import Users
 
 def without_undone(history: History) -> History:
     """Take out each entry of weight 0, a refund or removal, with the latest one that it undoes."""
-    if (keep := history.weights > 0).all():
+    if not history or (keep := history.weights > 0).all():
         return history
     in_cart = history.kinds == Kind.CART
     for at in np.flatnonzero(~keep):

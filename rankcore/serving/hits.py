@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from rankcore.data import request_checks
 from rankcore.data.schema import Items
@@ -14,12 +15,19 @@ from rankcore.retrieval.requests import NO_ROWS
 from rankcore.serving.schema import Hit
 
 TEXT = "text"  # Groups by the items' texts, not by an attribute.
+FEW = 32  # So many values are read one by one faster than Arrow starts a `take`.
+
+
+def _values(column: Any, rows: np.ndarray) -> list[Any]:
+    if len(rows) <= FEW and isinstance(column, pa.Array):
+        return [column[row].as_py() for row in rows.tolist()]
+    return column.take(rows).to_pylist()
 
 
 def listed(rankings: Sequence[Ranking], items: Items) -> list[list[Hit]]:
     """Return each ranking's results. Arrow is asked once, since each call has its price."""
     rows = np.concatenate([NO_ROWS, *(each.rows for each in rankings)])
-    named = zip(items.ids.take(rows).to_pylist(), items.texts.take(rows).to_pylist(), strict=True)
+    named = zip(_values(items.ids, rows), _values(items.texts, rows), strict=True)
     return [
         [
             {"item_id": item, "score": score, "text": text}

@@ -19,8 +19,9 @@ from rankcore.retrieval.blend import Ranking
 from rankcore.retrieval.catalogue import Catalogue
 from rankcore.retrieval.facts import Facts
 from rankcore.retrieval.filters import Conditions
+from rankcore.retrieval.polls import DEEPER
 from rankcore.retrieval.requests import Request
-from rankcore.retrieval.retriever import DEEPER, Retrieved, Retriever
+from rankcore.retrieval.retriever import Retrieved, Retriever
 from rankcore.run.workdir import Workdir
 from rankcore.serving import facets, hits, matches, reasons, rules, vectors
 from rankcore.serving.asked import Asked, RankOptions
@@ -111,11 +112,14 @@ class CataloguePredictor(Predictor):
         ]
         return Asked(request, options, conditions, reader.rows(line.candidates), strangers, line)
 
-    def _retrieve(self, requests: list[Request], count: int, signal: str | None) -> list[Retrieved]:
+    def _retrieve(
+        self, requests: list[Request], count: int, options: RankOptions
+    ) -> list[Retrieved]:
         """Return at least `count` results each, where so many items qualify."""
-        if signal or not self.last_stage:
-            return self.retriever.retrieve(requests, count, signal)
-        found = self.retriever.retrieve(requests, max(count, self.last_stage.depth))
+        rivals = options.explain  # A reason tells what lifted a result above an ordinary candidate.
+        if options.signal or not self.last_stage:
+            return self.retriever.retrieve(requests, count, options.signal, rivals)
+        found = self.retriever.retrieve(requests, max(count, self.last_stage.depth), rivals=rivals)
         reranked = self.last_stage(self.retriever, requests, [each.ranking for each in found])
         return [each._replace(ranking=r) for each, r in zip(found, reranked, strict=True)]
 
@@ -128,9 +132,7 @@ class CataloguePredictor(Predictor):
             options.offset + options.k,
         )
         answers = []
-        for request, found in zip(
-            requests, self._retrieve(requests, count, options.signal), strict=True
-        ):
+        for request, found in zip(requests, self._retrieve(requests, count, options), strict=True):
             best = hits.best_of_groups(found.ranking, column)
             if len(best.rows) < wanted and len(found.ranking.rows) >= count:
                 answers += self._grouped([request], options, DEEPER * count)
@@ -201,14 +203,15 @@ class CataloguePredictor(Predictor):
         return [answer for block in blocks for answer in block]
 
     def _respond(self, asked: Sequence[Asked]) -> list[Results]:
-        allowed = functools.cache(self.catalogue.attributes.allowed)
+        filters = dict.fromkeys(each.conditions for each in asked)
+        allowed = {each: self.catalogue.attributes.allowed(each) for each in filters}
         found: dict[int, Retrieved] = {}
         for options in dict.fromkeys(each.options for each in asked):
             places = [at for at, each in enumerate(asked) if each.options == options]
-            requests = [self._unranked(asked[at], allowed(asked[at].conditions)) for at in places]
+            requests = [self._unranked(asked[at], allowed[asked[at].conditions]) for at in places]
             count = options.offset + options.k
             if options.group_by is None:
-                retrieved = self._retrieve(requests, count, options.signal)
+                retrieved = self._retrieve(requests, count, options)
             else:
                 retrieved = self._grouped(requests, options, max(count, self.retriever.depth))
             found.update(zip(places, retrieved, strict=True))
@@ -249,9 +252,12 @@ class CataloguePredictor(Predictor):
 
     def warm(self) -> None:
         item = next(iter(self.catalogue.rows))
+        asked = [(task, item) for task in self.can.tasks]
+        if Task.SEARCH in self.can.tasks:  # One that names no item is ranked in another way.
+            asked.insert(0, (Task.SEARCH, "?"))
         parsed = [
-            self.parse({"task": task.label, "request": item, "user_id": user})
-            for task, user in itertools.product(self.can.tasks, [None, *self._some_users(1)])
+            self.parse({"task": task.label, "request": request, "user_id": user})
+            for (task, request), user in itertools.product(asked, [None, *self._some_users(1)])
         ]
         # A network compiles one shape for a single request, and another for many.
         for batch in (*([each] for each in parsed), parsed, parsed[-1:] * 100):

@@ -83,7 +83,7 @@ class Encoder:
                 "training diverged. Try a lower --config.train.learning_rate."
             )
         if self.towers.cosine:
-            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+            vectors /= np.maximum(np.sqrt(np.vecdot(vectors, vectors))[:, None], 1e-12)
         return vectors
 
     def tokenize(self, texts: list[str]) -> Ragged:

@@ -19,9 +19,9 @@ from rankcore.retrieval.bm25 import Bm25
 from rankcore.retrieval.catalogue import Catalogue
 from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.memo import Memo
+from rankcore.retrieval.polls import Poll
 from rankcore.retrieval.popularity import Popularity
 from rankcore.retrieval.requests import Request
-from rankcore.retrieval.retriever import Names
 from rankcore.runtime import devices
 from uia_jax.model.encoder import Encoder
 from uia_jax.rank.personal import Personal, context_of
@@ -67,7 +67,7 @@ class Retriever(retriever.Retriever):
     def fitted_blend(self, request: Request) -> Blend | None:
         return self.blends.get((request.task, self._is_personal(request)))
 
-    def gathered(self, asked: Sequence[Request], depth: int, names: Names) -> list[Candidates]:
+    def gathered(self, asked: Sequence[Request], poll: Poll) -> list[Candidates]:
         found: dict[int, Candidates] = {}
         for personal in {self._is_personal(request) for request in asked}:
             places = [at for at, each in enumerate(asked) if self._is_personal(each) == personal]
@@ -78,7 +78,7 @@ class Retriever(retriever.Retriever):
                 vectors, signals = self.personal("requests", context), self._personal_signals
             else:
                 vectors, signals = self.embed(group), self.catalogue.signals
-            candidates = retriever.ask(signals, group, vectors, depth, names)
+            candidates = poll.candidates(signals, group, vectors)
             found.update(zip(places, candidates, strict=True))
         return [found[at] for at in range(len(asked))]
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ class Lexicon:
 
     def holders(self, word: str) -> int:
         """Count the items that have the word."""
-        return len(self.exact(word))
+        return len(self.scorer.term(self.analyser.stem(word)).rows)
 
     def near(self, word: str) -> dict[str, int]:
         """Return the more common words that a rare one may be a misspelling of, with the edits."""
@@ -60,31 +61,41 @@ class Lexicon:
             if self.holders(near) > holders
         }
 
-    def completions(self, prefix: str, among: np.ndarray | None) -> dict[str, int]:
-        """Return the most used other words that begin so, and how many of these rows have each."""
-        limit = COMPLETIONS if among is None else COMPLETIONS_TRIED
+    def completions(self, prefix: str, earlier: Sequence[str]) -> dict[str, int]:
+        """Return the most used other words that begin so, and how many items have each.
+
+        They are those that go with the earlier words, if any do.
+        """
         uses: collections.Counter[str] = collections.Counter()
         for segment in self.scorer.segments:
-            uses.update(segment.completions(prefix, limit))
-        stem = self.analyser.stem
-        others = [word for word, _ in uses.most_common(limit) if stem(word) != stem(prefix)]
-        if among is None or not others:
-            counts = ((word, self.holders(word)) for word in others)
-        else:
-            flags = flagged(among, self.scorer.size)
+            uses.update(segment.completions(prefix, COMPLETIONS_TRIED))
+        stem, size = self.analyser.stem, self.scorer.size
+        tried = [word for word, _ in uses.most_common(COMPLETIONS_TRIED)]
+        if not (others := [word for word in tried if stem(word) != stem(prefix)]):
+            return {}
+        known = [scores.rows for scores in map(self.exact, earlier) if len(scores)]
+        if len(context := in_all(known, size)):
+            flags = flagged(context, size)
             counts = ((word, int(flags[self.exact(word).rows].sum())) for word in others)
-        return dict(itertools.islice((pair for pair in counts if pair[1]), COMPLETIONS))
+            if found := dict(itertools.islice((pair for pair in counts if pair[1]), COMPLETIONS)):
+                return found
+        # Without items to go by, 193 is no more 1930 than it is 194.
+        likeliest = tried[:COMPLETIONS] if mendable(prefix) else []
+        held = ((word, self.holders(word)) for word in likeliest if word in others)
+        return {word: holders for word, holders in held if holders}
 
     def split(self, word: str) -> Split:
         """Return the likeliest two words, both more common than this one, that it is made of."""
         if not mendable(word) or len(word) < HALF_LETTERS:
             return Split()
         holders, found = self.holders(word), {}
-        for halves in ((word[:cut], word[cut:]) for cut in range(1, len(word))):
-            if all(self.holders(half) > holders for half in halves):
+        for cut in range(1, len(word)):
+            halves = word[:cut], word[cut:]
+            longer, shorter = halves if 2 * cut > len(word) else halves[::-1]
+            if self.holders(longer) > holders and self.holders(shorter) > holders:
                 rows = in_all([self.exact(half).rows for half in halves], self.scorer.size)
                 rarer = min(map(self.holders, halves))
-                short = min(map(len, halves)) < HALF_LETTERS
+                short = len(shorter) < HALF_LETTERS
                 if len(rows) >= rarer * (BOUND if holders > RARE else LINKED * short):
                     found[len(rows), rarer] = Split(halves, rows, len(rows) >= BOUND * rarer)
         return found[max(found)] if found else Split()

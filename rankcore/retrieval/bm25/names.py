@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from rankcore.retrieval.bm25.lexicon import Lexicon
-from rankcore.retrieval.bm25.sums import in_all
-from rankcore.retrieval.requests import NO_ROWS, is_in
+from rankcore.retrieval.bm25.sums import NO_SCORES, in_all
+from rankcore.retrieval.requests import NO_ROWS
 from rankcore.text import words
 
 CODE_HOLDERS = 10  # What more items have is a size or a series, and names none.
@@ -49,21 +49,16 @@ def named(lexicon: Lexicon, text: str) -> np.ndarray:
     # What an item's text says, such as `1000` or `t-shirt`, is not taken for a part of a name.
     if words.may_begin_id(text) and not len(_with_all(lexicon, lexicon.analyser.words(text))):
         found += [_by_part_of_id(lexicon, text), _by_code(lexicon, text, whole=False)]
-    return np.array(list(dict.fromkeys(np.concatenate(found).tolist())), np.int64)
+    return np.array(list(dict.fromkeys(row for rows in found for row in rows.tolist())), np.int64)
 
 
-def titled(lexicon: Lexicon, text: str, texts: Any) -> np.ndarray:
+def titled(lexicon: Lexicon, text: str, texts: Any) -> list[int]:
     """Return the rows whose whole text is the search, but for case, accents and punctuation."""
     typed = lexicon.analyser.words(text)
-    rows = _with_all(lexicon, typed)
-    if not len(rows):
-        return rows
-    # The index tells which have as many words, so that few texts are read.
-    alike = [
-        segment.rows[places[segment.lengths[places] == len(typed)]]
-        for segment in lexicon.scorer.segments
-        for places in [segment.rows.searchsorted(rows[is_in(rows, segment.rows)])]
-    ]
-    rows = np.unique(np.concatenate(alike))[:VARIANTS]
-    read = texts.take(rows).to_pylist() if len(rows) else []
-    return rows[[lexicon.analyser.words(each) == typed for each in read]]
+    # Few texts are as short as a search, so that is asked first.
+    rarest = min(map(lexicon.exact, typed), key=len, default=NO_SCORES).rows
+    alike = rarest[lexicon.scorer.lengths[rarest] == len(typed)]
+    if not len(alike):
+        return []
+    rows = in_all([alike, _with_all(lexicon, typed)], lexicon.scorer.size)[:VARIANTS].tolist()
+    return [row for row in rows if lexicon.analyser.words(texts[row].as_py()) == typed]

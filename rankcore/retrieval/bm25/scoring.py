@@ -1,6 +1,7 @@
 """BM25's formula with Pyserini's parameters, in Lucene's variant."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -26,11 +27,19 @@ class Scorer:
     size: int
     _weighed: dict[str, Scores] = dataclasses.field(default_factory=dict)
 
+    @functools.cached_property
+    def lengths(self) -> np.ndarray:
+        """Each item's number of terms."""
+        lengths = np.zeros(self.size, np.int32)
+        for segment in self.segments:
+            lengths[segment.rows] = segment.lengths
+        return lengths
+
     def term(self, term: str) -> Scores:
         if term in self._weighed:
             return self._weighed[term]
         found = [segment.with_term(term) for segment in self.segments if term in segment.terms]
-        if not any(len(rows) for rows, _, _ in found):
+        if not (found and any(len(rows) for rows, _, _ in found)):
             return NO_SCORES  # Not kept, for there is no end to the terms that no item has.
         rows, counts, lengths = map(np.concatenate, zip(*found, strict=True))
         mean_length = sum(segment.length for segment in self.segments) / self.size

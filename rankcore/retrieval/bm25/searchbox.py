@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from rapidfuzz.distance import Indel
 
-from rankcore.retrieval.bm25.lexicon import HALF_LETTERS, RARE, Lexicon, Split, mendable
+from rankcore.retrieval.bm25.lexicon import HALF_LETTERS, RARE, Lexicon, Split
 from rankcore.retrieval.bm25.sums import NO_SCORES, Scores, in_all
 from rankcore.retrieval.memo import lazy
 from rankcore.retrieval.requests import NO_ROWS
@@ -50,16 +50,6 @@ class Reading(NamedTuple):
     rows: np.ndarray  # The items that have every word, or that it names.
 
 
-def _completed(lexicon: Lexicon, word: Word, earlier: list[np.ndarray]) -> Word:
-    """Add to the last word its completions: those that go with the earlier words, if any do."""
-    context = in_all([rows for rows in earlier if len(rows)], lexicon.scorer.size)
-    found = lexicon.completions(word.typed, context) if len(context) else {}
-    # Without items to go by, 193 is no more 1930 than it is 194.
-    if not found and mendable(word.typed):
-        found = lexicon.completions(word.typed, None)
-    return word._replace(completions=found)
-
-
 def _doubts(typed: str, guess: str, edits: int) -> int:
     """Count the ways in which a guess is unlike a slip, which is small and spares the start."""
     other_start = guess[0] != typed[0] and guess[:2] != typed[1::-1]
@@ -95,12 +85,13 @@ class Search:
             near = {} if split.bound else lexicon.near(word)
             read.append(Word(word, lexicon.holders(word), near, split=split, joined=rows))
         if not text[-1].isspace():
-            earlier = [lexicon.exact(word).rows for word in typed[:-1]]
-            read[-1] = _completed(lexicon, read[-1], earlier)
+            read[-1] = read[-1]._replace(completions=lexicon.completions(typed[-1], typed[:-1]))
         return cls(lexicon, text, read, joined)
 
     def _parts_of(self, word: Word) -> list[Scores]:
         lexicon, stem = self.lexicon, self.lexicon.analyser.stem
+        if not (word.near or word.completions or word.split.halves):
+            return [lexicon.exact(word.typed)]
         doubt = DOUBT if word.holders and not word.unfinished else 1
         guesses = {near: EDIT**edits for near, edits in word.near.items()}
         if word.unfinished:  # `cand` is more often on its way to `candle` than a slip for `can`.

@@ -130,9 +130,9 @@ class Bm25:
         """Return the rows that a search names by id or code, best first, removed ones too."""
         return self._named(text) if self.settings.forgiving else NO_ROWS
 
-    def titled(self, text: str, texts: Any) -> np.ndarray:
+    def titled(self, text: str, texts: Any) -> list[int]:
         """Return the rows whose whole text is the search. `texts` is the catalogue's column."""
-        return names.titled(self._lexicon, text, texts) if self.settings.forgiving else NO_ROWS
+        return names.titled(self._lexicon, text, texts) if self.settings.forgiving else []
 
     def reading(self, text: str, is_word: Dictionary | None = None) -> Reading:
         """Return what a search means. A word that `is_word` knows is respelt only in context."""
@@ -166,16 +166,22 @@ class Bm25:
             return (self._forgiven if self.settings.forgiving else self._as_written)(request.text)
         return (self._by_rarity if self.settings.rare_words else self._as_written)(request.text)
 
+    def prepare(self, request: Request) -> None:
+        """Read a search now that is about to be asked."""
+        if self.settings.forgiving:
+            _ = self._search(request.text).parts
+
     def _proposal(self, request: Request, depth: int) -> Proposal:
         parts = self._parts(request)
-        rows, scores, score = best_sums(request, parts, self.size, depth)
+        rows, scores, score, _ = best_sums(request, parts, self.size, depth)
         best = scores.max(initial=1e-9)
         own = np.intersect1d(request.barred, request.items) if len(request.barred) else NO_ROWS
         if request.allowed is not None or len(own) < len(request.barred):
             # A filter must not change the scores of the items that pass it.
             unfiltered = request._replace(allowed=None, barred=own)
             best = best_sums(unfiltered, parts, self.size, 1).scores.max(initial=1e-9)
-        return Proposal(rows, scores / best, lambda wanted: score(wanted) / best)
+        ceiling = scores[-1] / best if len(rows) == depth else 0
+        return Proposal(rows, scores / best, lambda wanted: score(wanted) / best, ceiling)
 
     def reasons(self, facts: Facts, row: int) -> Reasons:
         return [facts.words(row)]

@@ -7,7 +7,7 @@ Axes: Q queries, N items, D width.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from rankcore.nn import graphs
 from rankcore.runtime import devices
 
 ROUND_FROM = 2**21  # Numbers. Fewer stay in a CPU's cache as they are.
+THREAD_BYTES = 2**23  # Fewer are read before another thread is awake.
 BLOCK_ROWS, BLOCK_SCORES = 4096, 2**22
 FLOAT_ERROR = 1e-5  # Of a float32 product, as a share of its factors' lengths.
 
@@ -42,7 +43,11 @@ def contenders(scores_N: np.ndarray, query: Query, error: float = 0) -> np.ndarr
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("nd,nd->n", vectors, vectors))
+    return np.sqrt(np.vecdot(vectors, vectors))
+
+
+def sample(vectors: np.ndarray) -> np.ndarray:
+    return vectors[:: max(1, len(vectors) // BLOCK_ROWS)]
 
 
 class RoundedScan:
@@ -51,7 +56,7 @@ class RoundedScan:
     def __init__(self, vectors_NxD: np.ndarray) -> None:
         size, width = vectors_NxD.shape
         # Moving every item alike changes no ranking, and leaves less to round.
-        centre_D = vectors_NxD[:: max(1, size // BLOCK_ROWS)].mean(0)
+        self._centre_D = centre_D = sample(vectors_NxD).mean(0)
         levels_DxN, steps_N = np.empty((width, size), np.int8), np.empty(size, np.float32)
         # The lengths of what was rounded off each vector, and of what is left.
         self._bounds_Nx2 = np.empty((size, 2), np.float32)
@@ -68,7 +73,7 @@ class RoundedScan:
         queries = graph.input("levels", np.uint8, ["queries", width])
         inputs = queries, levels_DxN, 1.0, steps_N, graphs.MIDDLE
         scores = graph("MatMulIntegerToFloat", *inputs, domain=graphs.CONTRIB)
-        threads = min(devices.cores(), onnx.MAX_THREADS_OF_A_CALL)
+        threads = min(devices.cores(), onnx.MAX_THREADS_OF_A_CALL, 1 + size * width // THREAD_BYTES)
         self._session = onnx.session(graph, {"scores": (scores, ["queries", size])}, threads)
 
     def _shortlist(self, scores_N: np.ndarray, query: Query, factors_2: np.ndarray) -> np.ndarray:
@@ -79,18 +84,31 @@ class RoundedScan:
         scores, errors = scores_N[rows], self._bounds_Nx2.take(rows, 0) @ factors_2
         return rows[scores + errors >= np.partition(scores - errors, -query.depth)[-query.depth]]
 
-    def shortlists(self, queries: Sequence[Query]) -> Iterator[np.ndarray]:
+    def _scanned(self, vectors_QxD: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+        """Yield each query's scores about the centre, its error's factors, and the unit of both."""
         together = max(16, BLOCK_SCORES // len(self._bounds_Nx2))
-        for start in range(0, len(queries), together):
-            block = queries[start : start + together]
-            vectors_QxD = np.array([query.vector for query in block])
-            scaled = graphs.LEVELS * (vectors_QxD.T / np.abs(vectors_QxD).max(1, initial=1e-20)).T
-            levels = np.rint(scaled)
+        for start in range(0, len(vectors_QxD), together):
+            block = vectors_QxD[start : start + together]
+            units_Q = np.abs(block).max(1, initial=1e-20) / graphs.LEVELS
+            levels = np.rint(scaled := block / units_Q[:, None])
             unsigned = (levels + graphs.MIDDLE).astype(np.uint8)
             (scores_QxN,) = self._session.run(None, {"levels": unsigned})
             # By Cauchy and Schwarz, a score is off by at most these times an item's bounds.
-            factors_Qx2 = np.array([_lengths(scaled), _lengths(scaled - levels)]).T
-            yield from map(self._shortlist, scores_QxN, block, factors_Qx2)
+            factors_Qx2 = _lengths(np.array([scaled, scaled - levels])).T
+            yield from zip(scores_QxN, factors_Qx2, units_Q, strict=True)
+
+    def shortlists(self, queries: Sequence[Query]) -> Iterator[np.ndarray]:
+        scanned = self._scanned(np.array([query.vector for query in queries]))
+        for query, (scores_N, factors_2, _) in zip(queries, scanned, strict=True):
+            yield self._shortlist(scores_N, query, factors_2)
+
+    def ceilings(self, vectors_QxD: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each query's scores, raised by the most that they may err."""
+        scanned = self._scanned(vectors_QxD)
+        for vector, (scores_N, factors_2, unit) in zip(vectors_QxD, scanned, strict=True):
+            scores_N *= unit
+            scores_N += vector @ self._centre_D + unit * (self._largest_2 @ factors_2)
+            yield scores_N
 
 
 class PlainScan(NamedTuple):

@@ -15,6 +15,7 @@ from rankcore.retrieval.dense import clusters, scan
 from rankcore.retrieval.dense.clusters import Clusters
 from rankcore.retrieval.dense.exact import ExactIndex
 from rankcore.retrieval.dense.scan import Query
+from rankcore.retrieval.dense.sketch import Sketch
 from rankcore.retrieval.facts import Facts, Reasons
 from rankcore.retrieval.memo import Memo
 from rankcore.retrieval.requests import Request
@@ -36,6 +37,11 @@ class _Stored:
     @functools.cached_property
     def exact(self) -> Any:
         return scan.of(self.vectors) if devices.on_cpu() else self.on_devices
+
+    @functools.cached_property
+    def sketch(self) -> Sketch | None:
+        is_scanned = devices.on_cpu() and self.vectors.size >= scan.ROUND_FROM
+        return Sketch(self.vectors) if is_scanned else None
 
 
 def _probes(data: TrainingData) -> np.ndarray:
@@ -83,6 +89,11 @@ class Dense:
         """The index of the vectors from before any update."""
         return self._stored.on_devices
 
+    @property
+    def sketch(self) -> Sketch | None:
+        """What bounds the scores, where that is cheaper than a search."""
+        return None if self.approximate else self._stored.sketch
+
     @functools.cached_property
     def _changed(self) -> np.ndarray:
         """The rows whose vectors updates have given."""
@@ -115,22 +126,33 @@ class Dense:
             scores[np.searchsorted(rows, layer.rows)] = layer.values @ request.vector
         return rows[scan.contenders(scores, Query(request.vector, request.permits(rows), depth))]
 
+    def scores(self, rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        """Multiply row by row, so that a score does not depend on which others are asked for."""
+        return np.vecdot(self.vectors[rows], vector)
+
+    def ceilings(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
+        """Yield for each request a number for each item that its score does not exceed."""
+        assert self.sketch
+        vectors = np.array([request.vector for request in requests])
+        for vector, stored in zip(vectors, self.sketch.ceilings(vectors), strict=True):
+            yield patches.overlaid(stored, self.vectors, functools.partial(np.vecdot, vector))
+
     def _score(
         self, vector: np.ndarray, known: np.ndarray, scores: np.ndarray, rows: np.ndarray
     ) -> np.ndarray:
         """Fetching a vector costs more than its product, so `known` rows keep their `scores`."""
         if not len(known):
-            return self.vectors[rows] @ vector
+            return self.scores(rows, vector)
         places = np.minimum(np.searchsorted(known, rows), len(known) - 1)
         result, new = scores[places], known[places] != rows
-        result[new] = self.vectors[rows[new]] @ vector
+        result[new] = self.scores(rows[new], vector)
         return result
 
     def propose(self, requests: Sequence[Request], depth: int) -> Iterator[Proposal]:
         queries = [self._query(request, depth) for request in requests]
         for request, rows in zip(requests, self._shortlists(queries), strict=True):
             rows = np.sort(rows[request.permits(rows)])
-            scores = self._stored.vectors[rows] @ request.vector
+            scores = self.scores(rows, request.vector)
             score = functools.partial(self._score, request.vector, rows, scores)
             if len(self._changed):
                 changed = self._best_changed(request, depth)

@@ -15,9 +15,10 @@ from rankcore.retrieval import blend
 from rankcore.retrieval.batches import Batch
 from rankcore.retrieval.blend import Blend, Candidates, Weights
 from rankcore.retrieval.dense import Dense
+from rankcore.retrieval.polls import Names, Poll
 from rankcore.retrieval.query_clicks import QueryClicks
 from rankcore.retrieval.requests import Request, is_in
-from rankcore.retrieval.retriever import Names, Retriever
+from rankcore.retrieval.retriever import Retriever
 from rankjax.shop.adapters.joint import Joint
 from rankjax.shop.queries import personal_kind
 from rankjax.shop.ranking.curves import Curves
@@ -89,8 +90,8 @@ class ShopRetriever(Retriever):
         names = tuple(chosen.signals)
         return names if Joint.name in names or Dense.name in names else (*names, Dense.name)
 
-    def gathered(self, asked: Sequence[Request], depth: int, names: Names) -> list[Candidates]:
-        return super().gathered(Batch(map(self._with_matches, asked)), depth, names)
+    def gathered(self, asked: Sequence[Request], poll: Poll) -> list[Candidates]:
+        return super().gathered(Batch(map(self._with_matches, asked)), poll)
 
     def confined(self, request: Request) -> Request:
         """Also leave out of a shelf what has its own item's very title, such as a second code."""

@@ -161,3 +161,17 @@ def test_threads_that_open_the_approximate_index_together_get_the_same_one(monke
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: index._index, range(2))
     assert first is second is index._index
+
+
+@pytest.mark.parametrize("rank", [3, 32])
+def test_no_score_exceeds_its_ceiling_which_is_close_if_few_axes_matter(rank, monkeypatch):
+    monkeypatch.setattr(scan, "ROUND_FROM", 0)
+    rng = np.random.default_rng(0)
+    onto = np.linalg.qr(rng.standard_normal((32, rank)))[0].astype(np.float32)
+    stored, queries = (topical(rng, count) @ onto @ onto.T for count in (5000, 20))
+    queries[0], queries[1], stored[0] = 0, stored[1], 0
+    requests = [Request(0, "", vector=vector) for vector in queries]
+    for dense, vectors in [(Dense(stored), stored), updated(Dense(stored), stored, rng)]:
+        truth = np.array([dense.scores(np.arange(len(vectors)), each) for each in queries])
+        excess = np.array(list(dense.ceilings(requests))) - truth
+        assert excess.min() >= 0 and excess.mean() < (0.2 if rank == 3 else 1) * truth.std()

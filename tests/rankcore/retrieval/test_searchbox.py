@@ -131,8 +131,8 @@ def test_an_edited_item_is_found_once_by_part_of_its_id(index):
     row, items = IDS.index("KT-INS114-OAK"), Items(*map(tables.strings, (IDS, texts)), pa.table({}))
     edited = index.update(Change(np.array([row]), np.zeros((1, 0)), items))
     assert edited.named("ins114").tolist() == [row + 1, row]
-    assert edited.titled("Drawer, tray", items.texts).tolist() == [row]
-    assert not len(edited.titled("drawer insert", items.texts))
+    assert edited.titled("Drawer, tray", items.texts) == [row]
+    assert not edited.titled("drawer insert", items.texts)
 
 
 def test_a_whole_title_comes_after_ids_and_keeps_its_twins_in_order():
