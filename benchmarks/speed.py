@@ -86,6 +86,8 @@ def _plan(work: str, options: argparse.Namespace) -> tuple[list[Entry], Any, int
         else:
             job = inference.search_job(options.workdir, options.queries)
             count, unit = job.per_round, "search"
+            if len(job.queries) < count * (options.rounds + len(peers.SEARCH_WARM_UP)):
+                print(f"  There are only {len(job.queries)} queries, so rounds repeat them.")
         back_ends = peers.BACK_ENDS if meters.on_cpu() else peers.BACK_ENDS[:2]
         ours = f"inference:{work}"
         others = [Entry(name, f"peers:{work}", options.peer_python) for name in back_ends]

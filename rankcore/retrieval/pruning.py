@@ -18,7 +18,9 @@ from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.popularity import Popularity
 from rankcore.retrieval.requests import Request, is_in, union
 
-LEAD = 2  # The other scores, each up to 1, must weigh so many times the bounds' slack to gain time.
+LEAD = (
+    1.5  # The other scores, each up to 1, must weigh so many times the bounds' slack to gain time.
+)
 MOST_WANTED = 1 / 8  # Of the depth. More results are too seldom all among the keywords' own.
 TRIED = 2  # For each result, so many promising items are scored first.
 MOST_SCORED = 1 / 32  # Of the catalogue. Fetching more vectors costs as much as scanning all.
@@ -27,7 +29,8 @@ MOST_SCORED = 1 / 32  # Of the catalogue. Fetching more vectors costs as much as
 def suits(weights: Weights, k: int, depth: int) -> bool:
     """Return whether few results are wanted of a sum of vectors, keywords and maybe popularity."""
     summed = weights.by_signal.keys() - {Popularity.name}
-    return summed == {Dense.name, Bm25.name} and k <= MOST_WANTED * depth
+    is_sum = summed == {Dense.name, Bm25.name} and min(weights.by_signal.values()) > 0
+    return is_sum and k <= MOST_WANTED * depth
 
 
 def _contenders(
@@ -50,7 +53,8 @@ def _contenders(
     # The k-th best of any items is a floor, and the higher it is, the fewer hopes reach it.
     hopes = own * ceilings[proposed] + (lifted := lifts(proposed))
     tried = hopes.argsort()[-TRIED * k :]
-    floor = np.sort(own * dense.scores(proposed[tried], request.vector) + lifted[tried])[-k]
+    hopes[tried] = own * dense.scores(proposed[tried], request.vector) + lifted[tried]
+    floor = np.sort(hopes[tried])[-k]
     rows = proposed[hopes >= floor]
 
     # An item that nobody has proposed must get most of the way by its vector.

@@ -127,11 +127,13 @@ class Matches:
         request, candidates = self._request, self.found.rounds[0]
         if len(self._by_words(request)):
             return True
-        if Dense.name in candidates.scores and not request.personal:
-            is_near = len(self._by_vector(candidates.rows)) > 0
-            if is_near or Dense.name in candidates.proposed:  # Pruned ones may lack the nearest.
-                return is_near
-        return len(self._by_vector(self._nearest(request))) > 0
+        if Dense.name not in candidates.scores or request.personal:
+            return len(self._by_vector(self._nearest(request))) > 0
+        if not candidates.proposed:  # They were pruned, and only the results are sure to be left.
+            if len(self._by_vector(self.found.ranking.rows)):
+                return True
+            (candidates,) = self.retriever.candidates([request])
+        return len(self._by_vector(candidates.rows)) > 0
 
     def rows(self, request: Request) -> np.ndarray:
         """Return the matches under another filter. Only a search rules out any other items."""

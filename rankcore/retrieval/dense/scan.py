@@ -42,12 +42,24 @@ def contenders(scores_N: np.ndarray, query: Query, error: float = 0) -> np.ndarr
     return np.flatnonzero(scores_N >= max(floor - 2 * error, np.finfo(np.float32).min))
 
 
-def _lengths(vectors: np.ndarray) -> np.ndarray:
+def lengths(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.vecdot(vectors, vectors))
 
 
 def sample(vectors: np.ndarray) -> np.ndarray:
     return vectors[:: max(1, len(vectors) // BLOCK_ROWS)]
+
+
+def blocks(queries: int, size: int) -> Iterator[slice]:
+    """Yield the queries that are scanned together, whose scores are all held at once."""
+    together = max(16, BLOCK_SCORES // size)
+    return (slice(start, start + together) for start in range(0, queries, together))
+
+
+def session(graph: graphs.Graph, scores_QxN: graphs.Value, size: int, nbytes: int) -> Any:
+    """Start a scan that reads so many bytes."""
+    threads = min(devices.cores(), onnx.MAX_THREADS_OF_A_CALL, 1 + nbytes // THREAD_BYTES)
+    return onnx.session(graph, {"scores": (scores_QxN, ["queries", size])}, threads)
 
 
 class RoundedScan:
@@ -56,7 +68,7 @@ class RoundedScan:
     def __init__(self, vectors_NxD: np.ndarray) -> None:
         size, width = vectors_NxD.shape
         # Moving every item alike changes no ranking, and leaves less to round.
-        self._centre_D = centre_D = sample(vectors_NxD).mean(0)
+        centre_D = sample(vectors_NxD).mean(0)
         levels_DxN, steps_N = np.empty((width, size), np.int8), np.empty(size, np.float32)
         # The lengths of what was rounded off each vector, and of what is left.
         self._bounds_Nx2 = np.empty((size, 2), np.float32)
@@ -65,7 +77,7 @@ class RoundedScan:
             centred = vectors_NxD[block] - centre_D
             levels_DxN[:, block], steps_N[block] = graphs.rounded(centred.T)
             kept = (levels_DxN[:, block] * steps_N[block]).T
-            self._bounds_Nx2[block] = np.stack([_lengths(centred - kept), _lengths(kept)], 1)
+            self._bounds_Nx2[block] = np.stack([lengths(centred - kept), lengths(kept)], 1)
         self._bounds_Nx2[:, 0] += FLOAT_ERROR * (self._bounds_Nx2.sum(1) + np.linalg.norm(centre_D))
         self._largest_2 = self._bounds_Nx2.max(0)
 
@@ -73,8 +85,7 @@ class RoundedScan:
         queries = graph.input("levels", np.uint8, ["queries", width])
         inputs = queries, levels_DxN, 1.0, steps_N, graphs.MIDDLE
         scores = graph("MatMulIntegerToFloat", *inputs, domain=graphs.CONTRIB)
-        threads = min(devices.cores(), onnx.MAX_THREADS_OF_A_CALL, 1 + size * width // THREAD_BYTES)
-        self._session = onnx.session(graph, {"scores": (scores, ["queries", size])}, threads)
+        self._session = session(graph, scores, size, levels_DxN.nbytes)
 
     def _shortlist(self, scores_N: np.ndarray, query: Query, factors_2: np.ndarray) -> np.ndarray:
         """Narrow the rows down by the largest error of any item, and then by each one's own."""
@@ -84,31 +95,17 @@ class RoundedScan:
         scores, errors = scores_N[rows], self._bounds_Nx2.take(rows, 0) @ factors_2
         return rows[scores + errors >= np.partition(scores - errors, -query.depth)[-query.depth]]
 
-    def _scanned(self, vectors_QxD: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
-        """Yield each query's scores about the centre, its error's factors, and the unit of both."""
-        together = max(16, BLOCK_SCORES // len(self._bounds_Nx2))
-        for start in range(0, len(vectors_QxD), together):
-            block = vectors_QxD[start : start + together]
-            units_Q = np.abs(block).max(1, initial=1e-20) / graphs.LEVELS
-            levels = np.rint(scaled := block / units_Q[:, None])
+    def shortlists(self, queries: Sequence[Query]) -> Iterator[np.ndarray]:
+        for span in blocks(len(queries), len(self._bounds_Nx2)):
+            block = queries[span]
+            vectors_QxD = np.array([query.vector for query in block])
+            scaled = graphs.LEVELS * (vectors_QxD.T / np.abs(vectors_QxD).max(1, initial=1e-20)).T
+            levels = np.rint(scaled)
             unsigned = (levels + graphs.MIDDLE).astype(np.uint8)
             (scores_QxN,) = self._session.run(None, {"levels": unsigned})
             # By Cauchy and Schwarz, a score is off by at most these times an item's bounds.
-            factors_Qx2 = _lengths(np.array([scaled, scaled - levels])).T
-            yield from zip(scores_QxN, factors_Qx2, units_Q, strict=True)
-
-    def shortlists(self, queries: Sequence[Query]) -> Iterator[np.ndarray]:
-        scanned = self._scanned(np.array([query.vector for query in queries]))
-        for query, (scores_N, factors_2, _) in zip(queries, scanned, strict=True):
-            yield self._shortlist(scores_N, query, factors_2)
-
-    def ceilings(self, vectors_QxD: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield each query's scores, raised by the most that they may err."""
-        scanned = self._scanned(vectors_QxD)
-        for vector, (scores_N, factors_2, unit) in zip(vectors_QxD, scanned, strict=True):
-            scores_N *= unit
-            scores_N += vector @ self._centre_D + unit * (self._largest_2 @ factors_2)
-            yield scores_N
+            factors_Qx2 = np.array([lengths(scaled), lengths(scaled - levels)]).T
+            yield from map(self._shortlist, scores_QxN, block, factors_Qx2)
 
 
 class PlainScan(NamedTuple):

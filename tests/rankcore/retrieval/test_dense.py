@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rankcore.io import files, records
-from rankcore.retrieval.dense import Dense, clusters, exact, scan
+from rankcore.retrieval.dense import Dense, clusters, exact, scan, sketch
 from rankcore.retrieval.requests import Request
 
 
@@ -163,15 +163,27 @@ def test_threads_that_open_the_approximate_index_together_get_the_same_one(monke
     assert first is second is index._index
 
 
-@pytest.mark.parametrize("rank", [3, 32])
-def test_no_score_exceeds_its_ceiling_which_is_close_if_few_axes_matter(rank, monkeypatch):
+def test_no_score_exceeds_its_ceiling_even_after_updates(monkeypatch):
     monkeypatch.setattr(scan, "ROUND_FROM", 0)
     rng = np.random.default_rng(0)
-    onto = np.linalg.qr(rng.standard_normal((32, rank)))[0].astype(np.float32)
-    stored, queries = (topical(rng, count) @ onto @ onto.T for count in (5000, 20))
+    stored, queries = topical(rng, 5000), topical(rng, 20) - 2
     queries[0], queries[1], stored[0] = 0, stored[1], 0
     requests = [Request(0, "", vector=vector) for vector in queries]
     for dense, vectors in [(Dense(stored), stored), updated(Dense(stored), stored, rng)]:
         truth = np.array([dense.scores(np.arange(len(vectors)), each) for each in queries])
         excess = np.array(list(dense.ceilings(requests))) - truth
-        assert excess.min() >= 0 and excess.mean() < (0.2 if rank == 3 else 1) * truth.std()
+        assert excess.min() >= 0 and excess.mean() < truth.std()
+
+
+@pytest.mark.parametrize("width", [1, 64, 200])
+def test_a_ceiling_holds_for_the_queries_that_see_most_of_what_a_sketch_lacks(width):
+    rng = np.random.default_rng(0)
+    vectors = (3 + rng.standard_normal((1000, width)) * 0.99 ** np.arange(width)).astype("f")
+    made = sketch.Sketch(vectors)
+    axes, centred = made._axes_DxA, vectors - made._centre_D
+    levels, steps = sketch._rounded((centred @ axes).reshape(1000, -1, sketch.GROUP))
+    rounded_off = (centred @ axes - (levels * steps).reshape(1000, -1)) @ axes.T
+    for queries in (rounded_off, centred - centred @ axes @ axes.T, vectors):
+        excess = np.array(list(made.ceilings(queries[:50]))) - queries[:50] @ vectors.T
+        assert excess.min() >= 0
+    assert excess.mean() == pytest.approx(made.slack, rel=0.2, abs=0.02)

@@ -21,7 +21,7 @@ from rankcore.retrieval.popularity import Popularity
 from rankcore.retrieval.requests import Request
 from rankcore.serving import matches
 
-SIZE, WIDTH = 4000, 48
+SIZE, WIDTH = 4000, 192
 WORDS = [first + second + "ox" for first in "bcdfghjklm" for second in "aeiou"]
 MEANINGS = np.random.default_rng(0).standard_normal((50, WIDTH)) * 0.9 ** np.arange(WIDTH)
 
@@ -135,8 +135,10 @@ def test_a_better_item_that_no_signal_proposes_stays_out():
 def test_a_search_matches_by_a_near_item_that_was_pruned(monkeypatch):
     monkeypatch.setattr(matches, "bar", lambda _: 0.85)
     rng, weights = np.random.default_rng(0), Weights({Dense.name: 1, Bm25.name: 4})
-    ranker = Blending(Encoder(), catalogue_of(rng, False), retriever.Settings(False, 0), weights)
-    asked = [Request(Task.SEARCH, text) for text in texts(rng, 100, 5)]
+    catalogue = catalogue_of(rng, updated=False)
+    catalogue.dense.vectors[:] *= rng.lognormal(0, 0.25, (SIZE, 1))  # The nearest are not the best.
+    ranker = Blending(Encoder(), catalogue, retriever.Settings(False, 0), weights)
+    asked = [Request(Task.SEARCH, text) for text in texts(rng, 200, 5)]
     few, every = (
         [matches.Matches(ranker, each).any() for each in ranker.retrieve(asked, 1, rivals=rivals)]
         for rivals in (False, True)
@@ -147,3 +149,8 @@ def test_a_search_matches_by_a_near_item_that_was_pruned(monkeypatch):
 def test_popularitys_ceiling_covers_an_item_that_was_added_since():
     (proposal,) = Popularity.of_counts(np.array([9, 0, 0, 0])).propose([Request(0, "")], 2)
     assert proposal.ceiling == proposal.score(np.arange(2, 5)).max() > 0
+
+
+def test_a_sum_with_a_negative_weight_has_no_bounds():
+    assert pruning.suits(Weights({Dense.name: 0.2, Bm25.name: 2}), 10, 200)
+    assert not pruning.suits(Weights({Dense.name: -0.2, Bm25.name: 2}), 10, 200)
