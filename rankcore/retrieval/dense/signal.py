@@ -133,7 +133,7 @@ class Dense:
     def ceilings(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
         """Yield for each request a number for each item that its score does not exceed."""
         assert self.sketch
-        vectors = np.array([request.vector for request in requests])
+        vectors = np.array([request.vector for request in requests], np.float32)
         for vector, stored in zip(vectors, self.sketch.ceilings(vectors), strict=True):
             yield patches.overlaid(stored, self.vectors, functools.partial(np.vecdot, vector))
 
