@@ -177,8 +177,6 @@ class Retriever:
         With `rivals`, the rounds also hold the candidates that had no chance.
         """
         found = [Retrieved(blend.alone(signal) if signal else self.blend_for(r)) for r in asked]
-        if len(asked) == 1 and asked[0].task == Task.SEARCH and Bm25.name in found[0].blend.signals:
-            self.keywords.prepare(asked[0])  # Before the encoder empties the processor's caches.
         groups = collections.defaultdict(list)
         for at, (request, each) in enumerate(zip(asked, found, strict=True)):
             names = (signal,) if signal else self.consulted(request, each.blend)

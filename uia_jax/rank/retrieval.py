@@ -12,7 +12,7 @@ from rankcore.config import Execution
 from rankcore.config.lexical import Keywords
 from rankcore.data.schema import Items
 from rankcore.io import records
-from rankcore.retrieval import patches, retriever
+from rankcore.retrieval import lone_search, patches, retriever
 from rankcore.retrieval.base import Signal
 from rankcore.retrieval.blend import Blend, Candidates, Weights
 from rankcore.retrieval.bm25 import Bm25
@@ -22,6 +22,7 @@ from rankcore.retrieval.memo import Memo
 from rankcore.retrieval.polls import Poll
 from rankcore.retrieval.popularity import Popularity
 from rankcore.retrieval.requests import Request
+from rankcore.retrieval.retriever import Retrieved
 from rankcore.runtime import devices
 from uia_jax.model.encoder import Encoder
 from uia_jax.rank.personal import Personal, context_of
@@ -66,6 +67,14 @@ class Retriever(retriever.Retriever):
 
     def fitted_blend(self, request: Request) -> Blend | None:
         return self.blends.get((request.task, self._is_personal(request)))
+
+    def retrieve(
+        self, asked: Sequence[Request], k: int, signal: str | None = None, rivals: bool = False
+    ) -> list[Retrieved]:
+        is_plain = len(asked) == 1 and not signal and not self._is_personal(asked[0])
+        if is_plain and lone_search.suits(self, asked[0], k):
+            return [lone_search.retrieve(self, asked[0], k, rivals)]
+        return super().retrieve(asked, k, signal, rivals)
 
     def gathered(self, asked: Sequence[Request], poll: Poll) -> list[Candidates]:
         found: dict[int, Candidates] = {}

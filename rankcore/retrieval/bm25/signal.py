@@ -166,11 +166,6 @@ class Bm25:
             return (self._forgiven if self.settings.forgiving else self._as_written)(request.text)
         return (self._by_rarity if self.settings.rare_words else self._as_written)(request.text)
 
-    def prepare(self, request: Request) -> None:
-        """Read a search now that is about to be asked."""
-        if self.settings.forgiving:
-            _ = self._search(request.text).parts
-
     def _proposal(self, request: Request, depth: int) -> Proposal:
         parts = self._parts(request)
         rows, scores, score, _ = best_sums(request, parts, self.size, depth)

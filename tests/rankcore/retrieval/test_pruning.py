@@ -1,4 +1,4 @@
-"""A pruned search ranks as it would with all of its candidates."""
+"""A search that is pruned, or comes alone, ranks as it would with all of its candidates."""
 
 import collections
 import dataclasses
@@ -11,7 +11,7 @@ from rankcore.config.lexical import Keywords
 from rankcore.data import tables
 from rankcore.data.schema import Items
 from rankcore.data.tasks import Task
-from rankcore.retrieval import blend, pruning, retriever
+from rankcore.retrieval import blend, lone_search, pruning, retriever
 from rankcore.retrieval.base import Change
 from rankcore.retrieval.blend import Weights
 from rankcore.retrieval.bm25 import Bm25
@@ -154,3 +154,18 @@ def test_popularitys_ceiling_covers_an_item_that_was_added_since():
 def test_a_sum_with_a_negative_weight_has_no_bounds():
     assert pruning.suits(Weights({Dense.name: 0.2, Bm25.name: 2}), 10, 200)
     assert not pruning.suits(Weights({Dense.name: -0.2, Bm25.name: 2}), 10, 200)
+
+
+@pytest.mark.parametrize(("k", "rivals"), [(10, False), (10, True), (80, False)])
+def test_a_lone_search_is_ranked_as_in_a_batch(k, rivals):
+    rng, weights = np.random.default_rng(0), Weights({Dense.name: 1, Bm25.name: 1})
+    catalogue = dataclasses.replace(catalogue_of(rng, updated=True), removed=np.arange(0, SIZE, 3))
+    ranker = Blending(Encoder(), catalogue, retriever.Settings(False, 0), weights)
+    naming = [Request(Task.SEARCH, text) for text in ("item-7", catalogue.items.texts[8].as_py())]
+    asked = [*naming, *searches(rng, len(catalogue.items.ids))[:40]]
+    for request, batched in zip(asked, ranker.retrieve(asked, k, rivals=rivals), strict=True):
+        assert lone_search.suits(ranker, request, k) and not lone_search.suits(ranker, request, 81)
+        alone = lone_search.retrieve(ranker, request, k, rivals)
+        assert alone.blend == batched.blend
+        np.testing.assert_allclose(alone.ranking, batched.ranking, atol=1e-6)
+        np.testing.assert_array_equal(alone.rounds[0].rows, batched.rounds[0].rows)
