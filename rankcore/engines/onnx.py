@@ -17,7 +17,7 @@ from rankcore.text import packing
 
 CHUNK_TOKENS = 512  # Keeps a layer's activations in a core's own cache.
 MAX_THREADS_OF_A_CALL = 4  # A short text has no work for more.
-SHORT_FLOPS = 4e8  # Less gains little from the last core, which a search has other use for.
+SHORT_FLOPS = 4e8  # Less gains little from the other of two cores, which a search has use for.
 VECTORS = "sentence_embedding"
 
 # Its official builds report to Microsoft unless this is set before they are imported.
@@ -89,8 +89,8 @@ class OnnxEngine:
         work = chunks(texts, self._chunk_tokens)
         if len(work) == 1:
             is_short = len(texts) * len(texts[0].tokens) * self._spec.flops_per_token < SHORT_FLOPS
-            threads = min(max(self._cores - is_short, 1), MAX_THREADS_OF_A_CALL)
-            run(self._session(threads), work[0])
+            threads = 1 if is_short and self._cores == 2 else self._cores
+            run(self._session(min(threads, MAX_THREADS_OF_A_CALL)), work[0])
         elif work:
             with concurrent.futures.ThreadPoolExecutor(self._cores) as pool:
                 list(pool.map(functools.partial(run, self._session(1)), work))

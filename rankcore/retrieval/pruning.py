@@ -18,9 +18,7 @@ from rankcore.retrieval.dense import Dense
 from rankcore.retrieval.popularity import Popularity
 from rankcore.retrieval.requests import Request, is_in, union
 
-LEAD = (
-    1.5  # The other scores, each up to 1, must weigh so many times the bounds' slack to gain time.
-)
+LEAD = 1.5  # The other scores, each up to 1, must outweigh the bounds' slack so many times.
 MOST_WANTED = 1 / 8  # Of the depth. More results are too seldom all among the keywords' own.
 TRIED = 2  # For each result, so many promising items are scored first.
 MOST_SCORED = 1 / 32  # Of the catalogue. Fetching more vectors costs as much as scanning all.

@@ -91,6 +91,7 @@ class Lexicon:
         holders, found = self.holders(word), {}
         for cut in range(1, len(word)):
             halves = word[:cut], word[cut:]
+            # The longer half is the less likely to be a word, so it is looked up first.
             longer, shorter = halves if 2 * cut > len(word) else halves[::-1]
             if self.holders(longer) > holders and self.holders(shorter) > holders:
                 rows = in_all([self.exact(half).rows for half in halves], self.scorer.size)
