@@ -15,7 +15,7 @@ from rankcore.runtime import devices
 from rankcore.runtime.devices import Params
 from rankcore.text import packing
 
-CHUNK_TOKENS = 512  # Keeps a layer's activations in a core's own cache.
+CHUNK_TOKENS = 256  # Keeps a layer's activations in a core's own cache.
 MAX_THREADS_OF_A_CALL = 4  # A short text has no work for more.
 SHORT_FLOPS = 4e8  # Less gains little from the other of two cores, which a search has use for.
 VECTORS = "sentence_embedding"

@@ -67,22 +67,28 @@ class Graph:
         self._nodes.append((operator, names, output, attributes))
         return output
 
-    def _largest(self, x_TxD: Value) -> Value:
-        """Return a bound on each token's magnitudes, [T, 1]. A GELU's lowest value is known."""
-        if x_TxD in self._from_gelu:
-            return self("Max", self("ReduceMax", x_TxD, [1]), -LOWEST_GELU)
-        return self("ReduceMax", self("Abs", x_TxD), [1])
-
     def _quantize(self, x_TxD: Value) -> tuple[Value, Value]:
         """Return `x` in 8 bits, and the magnitude that each token's last level stands for.
 
         Each token has its own scale, so a text's vector does not depend on its neighbours.
         """
         if x_TxD not in self._quantized:
-            largest_Tx1 = self._largest(x_TxD)
-            levels = self("QuantizeLinear", self("Div", x_TxD, largest_Tx1), 1 / LEVELS, MIDDLE)
-            self._quantized[x_TxD] = levels, largest_Tx1
+            rounding = self._round_gelu if x_TxD in self._from_gelu else self._round
+            self._quantized[x_TxD] = rounding(x_TxD)
         return self._quantized[x_TxD]
+
+    def _round(self, x_TxD: Value) -> tuple[Value, Value]:
+        """Round in few operators, since a short text pays for each."""
+        largest_Tx1 = self("ReduceMax", self("Abs", x_TxD), [1])
+        levels = self("QuantizeLinear", self("Div", x_TxD, largest_Tx1), 1 / LEVELS, MIDDLE)
+        return levels, largest_Tx1
+
+    def _round_gelu(self, x_TxD: Value) -> tuple[Value, Value]:
+        """Round in few passes, since these are the widest states. Their lowest value is known."""
+        largest_Tx1 = self("Max", self("ReduceMax", x_TxD, [1]), -LOWEST_GELU)
+        steps_T = self("Reshape", self("Mul", largest_Tx1, 1 / LEVELS), [-1])
+        middles_T = self("Expand", MIDDLE, self("Shape", steps_T))
+        return self("QuantizeLinear", x_TxD, steps_T, middles_T, axis=0), largest_Tx1
 
     def _multiply(self, x_TxD: Value, kernel: np.ndarray) -> Value:
         if not self.int8:
