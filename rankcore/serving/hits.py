@@ -25,7 +25,7 @@ def _values(column: Any, rows: np.ndarray) -> list[Any]:
 
 
 def listed(rankings: Sequence[Ranking], items: Items) -> list[list[Hit]]:
-    """Return each ranking's results. Arrow is asked once, since each call has its price."""
+    """Return each ranking's results. All are read together, since a `take` has its price."""
     rows = np.concatenate([NO_ROWS, *(each.rows for each in rankings)])
     named = zip(_values(items.ids, rows), _values(items.texts, rows), strict=True)
     return [

@@ -47,7 +47,7 @@ class Lexicon:
 
     def holders(self, word: str) -> int:
         """Count the items that have the word."""
-        return len(self.scorer.term(self.analyser.stem(word)).rows)
+        return len(self.exact(word))
 
     def near(self, word: str) -> dict[str, int]:
         """Return the more common words that a rare one may be a misspelling of, with the edits."""

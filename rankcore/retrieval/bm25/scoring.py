@@ -39,7 +39,7 @@ class Scorer:
         if term in self._weighed:
             return self._weighed[term]
         found = [segment.with_term(term) for segment in self.segments if term in segment.terms]
-        if not (found and any(len(rows) for rows, _, _ in found)):
+        if not any(len(rows) for rows, _, _ in found):
             return NO_SCORES  # Not kept, for there is no end to the terms that no item has.
         rows, counts, lengths = map(np.concatenate, zip(*found, strict=True))
         mean_length = sum(segment.length for segment in self.segments) / self.size

@@ -152,7 +152,7 @@ class Dense:
         queries = [self._query(request, depth) for request in requests]
         for request, rows in zip(requests, self._shortlists(queries), strict=True):
             rows = np.sort(rows[request.permits(rows)])
-            scores = self.scores(rows, request.vector)
+            scores = np.vecdot(self._stored.vectors[rows], request.vector)
             score = functools.partial(self._score, request.vector, rows, scores)
             if len(self._changed):
                 changed = self._best_changed(request, depth)
