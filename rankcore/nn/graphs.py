@@ -1,9 +1,11 @@
 """Writes a network as an ONNX graph, straight from our parameter trees.
 
-A value is its name in the graph. Axes: B texts, L their length, T = B x L tokens, D width,
-H heads, F features of a head. States are [T, D].
+A value is its name in the graph. Axes: B texts, L their length, T = L x B tokens, D width,
+H heads, F features of a head. States are [T, D], position by position: all first tokens come first.
+In that order a head's rows are evenly spaced, so attention can read them in place.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -120,8 +122,7 @@ class Graph:
             return self(name.title(), x)
         if name == "identity":
             return x
-        exact = name == "gelu" and not self.int8  # The tanh form errs far less than 8 bits do.
-        y = self("Gelu", x, approximate="none" if exact else "tanh")
+        y = self("Gelu", x, approximate="none" if name == "gelu" else "tanh")
         self._from_gelu.add(y)
         return y
 
@@ -177,47 +178,51 @@ class TextGraph(Graph):
 
     def __init__(self, int8: bool = False, padded: bool = False) -> None:
         super().__init__(int8)
-        self.tokens_BxL = self.input(TOKENS, np.int64, ["texts", "length"])
-        self.types_BxL = self.input(TYPES, np.int64, ["texts", "length"])
-        self._sizes = self("Shape", self.tokens_BxL)
+        self.tokens_LxB, self.types_LxB = self._of_tokens(TOKENS), self._of_tokens(TYPES)
+        self._sizes = self("Shape", self.tokens_LxB)
         self._shapes: dict[tuple[int, ...], Value] = {}
-        self.positions_L = self("Range", 0, self("Gather", self._sizes, 1), 1)
+        self.positions_L = self("Range", 0, self("Gather", self._sizes, 0), 1)
+        self.positions_Lx1 = self("Unsqueeze", self.positions_L, [1])
         self._padded, self._padding_Bx1x1xL = padded, None
         if padded:
-            self._padding_Bx1x1xL = self("Unsqueeze", self.hide(self.mask()), [1, 2])
+            padding_BxL = self("Transpose", self.hide(self.mask()))
+            self._padding_Bx1x1xL = self("Unsqueeze", padding_BxL, [1, 2])
+
+    def _of_tokens(self, name: str) -> Value:
+        return self("Transpose", self.input(name, np.int64, ["texts", "length"]))
 
     def mask(self) -> Value:
-        """Return one for a text's tokens and zero for padding, [B, L]."""
+        """Return one for a text's tokens and zero for padding, [L, B]."""
         if self._padded:
-            return self("Cast", self.input(MASK, np.int64, ["texts", "length"]), to=FLOAT32)
+            return self("Cast", self._of_tokens(MASK), to=FLOAT32)
         return self("Expand", 1.0, self._sizes)
 
-    def by_text(self, x_TxD: Value, *features: int) -> Value:
-        """Reshape states to [B, L, *features]."""
+    def by_position(self, x_TxD: Value, *features: int) -> Value:
+        """Reshape states to [L, B, *features]."""
         if features not in self._shapes:
             self._shapes[features] = self("Concat", self._sizes, features, axis=0)
         return self("Reshape", x_TxD, self._shapes[features])
 
     def firsts(self, x_TxD: Value) -> Value:
         """Return the state of each text's first token, [B, D]."""
-        return self("Gather", self.by_text(x_TxD, -1), 0, axis=1)
+        return self("Gather", self.by_position(x_TxD, -1), 0)
 
     def offsets(self) -> Value:
         """Return the key's position less the query's, [L, L]."""
-        return self("Sub", self.positions_L, self("Unsqueeze", self.positions_L, [1]))
+        return self("Sub", self.positions_L, self.positions_Lx1)
 
     def _heads(self, layer: LayerSpec, x_TxD: Value, *order: int) -> Value:
-        return self("Transpose", self.by_text(x_TxD, layer.heads, -1), perm=order)
+        return self("Transpose", self.by_position(x_TxD, layer.heads, -1), perm=order)
 
     def remember(self, layer: LayerSpec, keys: Value, values: Value) -> Memory:
-        return self._heads(layer, keys, 0, 2, 3, 1), self._heads(layer, values, 0, 2, 1, 3)
+        return self._heads(layer, keys, 1, 2, 3, 0), self._heads(layer, values, 1, 2, 0, 3)
 
     def attend(self, layer: LayerSpec, queries: Value, memory: Memory, bias: Value | None) -> Value:
         """Mix the memory's values for queries that are already scaled.
 
         `bias` broadcasts to [B, H, L, K].
         """
-        logits = self("MatMul", self._heads(layer, queries, 0, 2, 1, 3), memory[0])
+        logits = self("MatMul", self._heads(layer, queries, 1, 2, 0, 3), memory[0])
         terms = list(filter(None, (bias, self._padding_Bx1x1xL)))
         for term in terms:
             logits = self("Add", logits, term)
@@ -225,17 +230,20 @@ class TextGraph(Graph):
             floor = self("Sub", self("ReduceMax", logits, [-1]), NEGLIGIBLE)
             logits = self("Max", logits, floor)
         mixed = self("MatMul", self("Softmax", logits), memory[1])
-        return self("Reshape", self("Transpose", mixed, perm=[0, 2, 1, 3]), [-1, layer.width])
+        return self("Reshape", self("Transpose", mixed, perm=[2, 0, 1, 3]), [-1, layer.width])
 
     def attend_within(
         self, layer: LayerSpec, queries: Value, keys: Value, values: Value, bias: Value | None
     ) -> Value:
-        """Attend to the texts' own tokens. A short text is quicker with one operator for all."""
+        """Attend to the texts' own tokens. ONNX Runtime's own product spares three transposes."""
         if bias or self._padded or not self.int8:
             return self.attend(layer, queries, self.remember(layer, keys, values), bias)
-        inputs = (self.by_text(each, -1) for each in (queries, keys, values))
-        options = {"num_heads": layer.heads, "scale": 1.0, "domain": CONTRIB}
-        return self("Reshape", self("MultiHeadAttention", *inputs, **options), [-1, layer.width])
+        # These become [L, B x H, F], and `transBatch` reads them as [B x H, L, F].
+        shape = self("Concat", self("Shape", self.positions_L), [-1, layer.head_width], axis=0)
+        queries, keys, values = (self("Reshape", x, shape) for x in (queries, keys, values))
+        product = functools.partial(self, "FusedMatMul", transBatchB=1, domain=CONTRIB)
+        mixed = product(self("Softmax", product(queries, keys, transBatchA=1, transB=1)), values)
+        return self("Reshape", self("Transpose", mixed, perm=[1, 0, 2]), [-1, layer.width])
 
 
 def _keys_and_values(graph: TextGraph, params: Params, x: Value) -> tuple[Value, Value]:

@@ -123,13 +123,13 @@ def write_pool(graph: graphs.TextGraph, x: graphs.Value, pooling: str) -> graphs
     def by(mode: str) -> graphs.Value:
         if mode == "cls":
             return graph.firsts(x)
-        x_BxLxD, mask_BxLx1 = graph.by_text(x, -1), graph("Unsqueeze", graph.mask(), [2])
+        x_LxBxD, mask_LxBx1 = graph.by_position(x, -1), graph("Unsqueeze", graph.mask(), [2])
         if mode == "max":
             return graph(
-                "ReduceMax", graph("Add", x_BxLxD, graph.hide(mask_BxLx1)), [1], keepdims=0
+                "ReduceMax", graph("Add", x_LxBxD, graph.hide(mask_LxBx1)), [0], keepdims=0
             )
-        sums = graph("ReduceSum", graph("Mul", x_BxLxD, mask_BxLx1), [1], keepdims=0)
-        sizes = graph("ReduceSum", mask_BxLx1, [1], keepdims=0)
+        sums = graph("ReduceSum", graph("Mul", x_LxBxD, mask_LxBx1), [0], keepdims=0)
+        sizes = graph("ReduceSum", mask_LxBx1, [0], keepdims=0)
         return graph("Div", sums, sizes if mode == "mean" else graph("Sqrt", sizes))
 
     return x if pooling == "cls" else graph("Concat", *map(by, pooling.split("+")), axis=1)

@@ -35,7 +35,7 @@ def _embedded(graph: TextGraph, spec: BartSpec, params: Params, side: str, more:
 
 
 def _positions(graph: TextGraph, table: Params) -> Value:
-    return graph("Gather", table["embedding"][POSITION_OFFSET:], graph.types_BxL)
+    return graph("Gather", table["embedding"][POSITION_OFFSET:], graph.types_LxB)
 
 
 def _encoded(graph: TextGraph, spec: BartSpec, params: Params, x: Value, depths: range) -> Value:
@@ -46,7 +46,7 @@ def _encoded(graph: TextGraph, spec: BartSpec, params: Params, x: Value, depths:
 
 def local_layers(graph: TextGraph, spec: BartSpec, params: Params) -> Outputs:
     """Write the graph from turns of one length to their states. A type is a global position."""
-    in_turn = graph("Gather", params["local_positions"]["embedding"], graph.positions_L)
+    in_turn = graph("Gather", params["local_positions"]["embedding"], graph.positions_Lx1)
     positions = graph("Add", _positions(graph, params["encoder_positions"]), in_turn)
     x = _embedded(graph, spec, params, "encoder", positions)
     x = _encoded(graph, spec, params, x, range(spec.local_layers))

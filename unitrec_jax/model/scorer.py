@@ -76,7 +76,7 @@ class Scorer:
         return {
             TOKENS: tokens_BxL.astype(np.int64),
             TYPES: positions_BxL.astype(np.int64),
-            "words": self._params["words"]["embedding"][tokens_BxL.ravel()],
+            "words": self._params["words"]["embedding"][tokens_BxL.T.ravel()],
         }
 
     def _encode(self, turns: Sequence[packing.Text]) -> list[np.ndarray]:
@@ -87,7 +87,7 @@ class Scorer:
             tokens = np.array([turns[member].tokens for member in members])
             positions = np.array([turns[member].types for member in members])
             (found,) = self._local_layers.run(None, self._texts(tokens, positions))
-            states.update(zip(members, np.split(found, len(members)), strict=True))
+            states.update({member: found[at :: len(members)] for at, member in enumerate(members)})
 
         share = math.ceil(sum(len(turn.tokens) for turn in turns) / self._cores)
         self._side_by_side(run, onnx.chunks(turns, min(share, onnx.CHUNK_TOKENS)))

@@ -91,16 +91,16 @@ class BertSpec(base.Spec):
         def look_up(table: str, rows: graphs.Value) -> graphs.Value:
             return graph("Gather", params[table]["embedding"], rows)
 
-        positions, bias = graph.positions_L, None
+        positions, bias = graph.positions_Lx1, None
         if self.first_position:  # As in `Bert._positions`.
             padding = self.first_position - 1
             real = graph(
-                "Cast", graph("Not", graph("Equal", graph.tokens_BxL, padding)), to=graphs.INT64
+                "Cast", graph("Not", graph("Equal", graph.tokens_LxB, padding)), to=graphs.INT64
             )
-            positions = graph("Add", graph("Mul", graph("CumSum", real, 1), real), padding)
-        x = graph("Add", look_up("words", graph.tokens_BxL), look_up("positions", positions))
+            positions = graph("Add", graph("Mul", graph("CumSum", real, 0), real), padding)
+        x = graph("Add", look_up("words", graph.tokens_LxB), look_up("positions", positions))
         if self.types:
-            x = graph("Add", x, look_up("types", graph("Min", graph.types_BxL, self.types - 1)))
+            x = graph("Add", x, look_up("types", graph("Min", graph.types_LxB, self.types - 1)))
         x = graph.norm(
             graph("Reshape", x, [-1, self.layer.width]), params["norm"], self.layer.epsilon
         )

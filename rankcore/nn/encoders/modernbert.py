@@ -103,13 +103,13 @@ class ModernBertSpec(base.Spec):
     def write_states(self, graph: graphs.TextGraph, params: Params) -> graphs.Value:
         layer, features = self.layer, self.layer.head_width
         norm = functools.partial(graph.norm, epsilon=layer.epsilon)
-        positions_Lx1x1 = graph(
-            "Unsqueeze", graph("Cast", graph.positions_L, to=graphs.FLOAT32), [1, 2]
+        positions_Lx1x1x1 = graph(
+            "Unsqueeze", graph("Cast", graph.positions_L, to=graphs.FLOAT32), [1, 2, 3]
         )
 
         @functools.cache
         def geometry(reach: Reach) -> tuple[graphs.Value, graphs.Value, graphs.Value | None]:
-            angles = graph("Mul", positions_Lx1x1, reach.frequencies(features))
+            angles = graph("Mul", positions_Lx1x1x1, reach.frequencies(features))
             signs, bias = np.repeat(np.array([-1, 1], np.float32), features // 2), None
             if reach.window is not None:
                 near = graph("LessOrEqual", graph("Abs", graph.offsets()), reach.window)
@@ -117,7 +117,7 @@ class ModernBertSpec(base.Spec):
             return graph("Cos", angles), graph("Mul", graph("Sin", angles), signs), bias
 
         def rotate(x: graphs.Value, reach: Reach) -> graphs.Value:
-            x, (cosines, sines, _) = graph.by_text(x, layer.heads, features), geometry(reach)
+            x, (cosines, sines, _) = graph.by_position(x, layer.heads, features), geometry(reach)
             halves = [
                 graph("Slice", x, [at], [at + features // 2], [3]) for at in (features // 2, 0)
             ]
@@ -125,7 +125,7 @@ class ModernBertSpec(base.Spec):
             return graph("Add", graph("Mul", x, cosines), graph("Mul", swapped, sines))
 
         words = graph(
-            "Gather", params["words"]["embedding"], graph("Reshape", graph.tokens_BxL, [-1])
+            "Gather", params["words"]["embedding"], graph("Reshape", graph.tokens_LxB, [-1])
         )
         x = norm(words, params["norm"])
         for depth, reach in enumerate(self.reaches):

@@ -68,7 +68,7 @@ def test_the_largest_levels_do_not_overflow_and_zeros_stay_zero(tokens, width):
 
 def test_a_gelus_negative_values_are_not_clipped():
     x = np.stack([np.linspace(-3, high, 64, dtype="f") for high in (-0.1, 0.1, 4)])
-    graph, exact = graphs.Graph(int8=True), jax.nn.gelu(x)
+    graph, exact = graphs.Graph(int8=True), jax.nn.gelu(x, approximate=False)
     y = graph.product(graph.activate(graph.input("x", "f", x.shape), "gelu"), np.eye(64, dtype="f"))
     (found,) = onnx.session(graph, {"y": (y, x.shape)}, 1).run(None, {"x": x})
     assert (np.abs(found - exact).max(1) < 0.51 * np.abs(exact).max(1) / graphs.LEVELS).all()
