@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import gc
-import os
 import platform
 from collections.abc import Iterator
 
@@ -23,8 +22,6 @@ def keep_freed_memory() -> None:
     if suits and platform.libc_ver()[0] == "glibc":
         for option, value in [(ARENA_MAX, 1), (MMAP_MAX, 0), (TRIM_THRESHOLD, -1)]:
             ctypes.CDLL(None).mallopt(option, value)
-        if machine.cores() <= 2:  # Two tokenizing threads queue for the arena, and one is faster.
-            os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 
 def release_freed_memory() -> None:

@@ -5,14 +5,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tokenizers
-from tokenizers import normalizers
+from tokenizers import normalizers, pre_tokenizers
 
+from rankcore.data import sequences, tables
 from rankcore.data.ragged import Ragged
 from rankcore.errors import UserError
 from rankcore.runtime import progress
 
 BLOCK = 16384
+WORDS_AT_A_TIME = 64  # The library's threads share out such groups.
 CHARACTERS_PER_TOKEN = 64  # More than real text has, so cutting there loses no kept token.
 PROBES = ("Red shoes", "10% off", "(café)", "雨傘 ☂", "")
 
@@ -31,6 +34,36 @@ class Conventions:
     item_prompt: str = ""
 
 
+def _reads_words_alone(backend: tokenizers.Tokenizer) -> bool:
+    """Return whether a word has the same tokens wherever it stands, as with BERT's tokenizer."""
+    return (
+        isinstance(backend.normalizer, normalizers.BertNormalizer)
+        and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+        and not any(" " in token.content for token in backend.get_added_tokens_decoder().values())
+    )
+
+
+def _by_text(backend: tokenizers.Tokenizer, texts: list[str]) -> Ragged:
+    encoded = backend.encode_batch_fast(texts, add_special_tokens=False)
+    return Ragged.of([encoding.ids for encoding in encoded])
+
+
+def _by_word(backend: tokenizers.Tokenizer, texts: list[str]) -> Ragged:
+    """Do as `_by_text`, but tokenize each distinct word once. A catalogue repeats its words."""
+    split = pc.split_pattern(tables.strings(texts), " ")
+    words = split.flatten().dictionary_encode()
+    distinct = words.dictionary.to_pylist()
+    starts = range(0, len(distinct), WORDS_AT_A_TIME)
+    groups = [distinct[start : start + WORDS_AT_A_TIME] for start in starts]
+    encoded = backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
+    ids, places = Ragged.of([e.ids for e in encoded]), Ragged.of([e.word_ids for e in encoded])
+    owners = places.values + np.repeat(starts, places.lengths)
+    tokens = sequences.take(
+        Ragged.grouped(owners, ids.values, len(distinct)), np.array(words.indices)
+    )
+    return Ragged(tokens.values, tokens.offsets[split.offsets])
+
+
 class Tokenizer:
     """A backbone's tokenizer, which needs no transformers to run."""
 
@@ -43,6 +76,7 @@ class Tokenizer:
         backend.no_padding()
         backend.no_truncation()
         backend.encode_special_tokens = not self.conventions.reads_special_tokens
+        self._encode = _by_word if _reads_words_alone(backend) else _by_text
         if self.conventions.lowercases:
             own = [] if backend.normalizer is None else [backend.normalizer]
             backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
@@ -78,9 +112,9 @@ class Tokenizer:
         parts = [Ragged.of([])]
         for block in progress.blocks(len(texts), BLOCK, "Cutting texts into tokens"):
             batch = texts[block].to_pylist() if isinstance(texts, pa.Array) else texts[block]
-            cut = [text[:characters] for text in batch]
-            encoded = self._backend.encode_batch_fast(cut, add_special_tokens=False)
-            parts.append(Ragged.of([encoding.ids[:limit] for encoding in encoded]))
+            whole = self._encode(self._backend, [text[:characters] for text in batch])
+            kept = np.minimum(whole.lengths, limit)
+            parts.append(sequences.slices(whole.values, whole.offsets[:-1], kept))
             self._check(int(parts[-1].values.max(initial=0)))
         return Ragged.joined(parts)
 
