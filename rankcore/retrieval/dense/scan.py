@@ -118,6 +118,11 @@ class PlainScan(NamedTuple):
         return map(contenders, scores_QxN, queries)
 
 
+def is_large(vectors_NxD: np.ndarray) -> bool:
+    """Return whether it pays to read a rounded copy of these vectors."""
+    return vectors_NxD.size >= ROUND_FROM
+
+
 def of(vectors_NxD: np.ndarray) -> RoundedScan | PlainScan:
     """Return the faster way to search these vectors."""
-    return (RoundedScan if vectors_NxD.size >= ROUND_FROM else PlainScan)(vectors_NxD)
+    return (RoundedScan if is_large(vectors_NxD) else PlainScan)(vectors_NxD)

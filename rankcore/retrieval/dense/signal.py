@@ -40,8 +40,7 @@ class _Stored:
 
     @functools.cached_property
     def sketch(self) -> Sketch | None:
-        is_scanned = devices.on_cpu() and self.vectors.size >= scan.ROUND_FROM
-        return Sketch(self.vectors) if is_scanned else None
+        return Sketch(self.vectors) if devices.on_cpu() and scan.is_large(self.vectors) else None
 
 
 def _probes(data: TrainingData) -> np.ndarray:

@@ -8,6 +8,7 @@ import pytest
 
 import rankjax
 from rankcore.retrieval.blend import Weights
+from rankcore.retrieval.polls import Poll
 from rankcore.retrieval.retriever import Retriever
 from tests import helpers
 
@@ -86,6 +87,18 @@ def test_an_update_changes_only_the_fields_that_it_gives(stocked):
         stocked.update_items([{"item_id": "tea-1", "price": "on request"}])
     with pytest.raises(rankjax.UserError, match="To add it, give its text"):
         stocked.update_items([{"item_id": "tea-99", "price": 5}])
+
+
+def test_an_explained_search_keeps_the_candidates_that_its_reasons_compare(uia_run, monkeypatch):
+    ranker, pruned = rankjax.load(uia_run), []
+    blended(ranker)
+    monkeypatch.setattr(Poll, "pruned", lambda poll, *_: pruned.append(poll) or poll)
+    for queries in (["green tea"], ["green tea", "tent"]):
+        pruned.clear()
+        ranker.search(queries, explain=True)
+        assert not pruned
+        ranker.search(queries)
+        assert len(pruned) == len(queries)
 
 
 def test_shares_add_up_to_the_score_and_a_signal_can_rank_alone(uia_run):
