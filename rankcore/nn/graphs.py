@@ -288,17 +288,6 @@ def feed_forward(graph: Graph, spec: LayerSpec, params: Params, x: Value) -> Val
     return graph.norm(graph("Add", update, x), params["norm"], spec.epsilon)
 
 
-def _with_earlier_bias(layer: Params) -> Params:
-    """Return an equal layer, whose last bias is added by the norm before it, to spare a pass."""
-    norm, network = layer["attention"]["norm"], layer["feed_forward"]
-    up, bias = network["up"], network["down"]["bias"]
-    up = up | {"bias": up["bias"] - bias @ up["kernel"]}
-    return {
-        "attention": layer["attention"] | {"norm": norm | {"bias": norm["bias"] + bias}},
-        "feed_forward": network | {"up": up, "down": {"kernel": network["down"]["kernel"]}},
-    }
-
-
 def encoder_layer(
     graph: TextGraph,
     spec: LayerSpec,
@@ -307,6 +296,5 @@ def encoder_layer(
     bias: Value | None,
     firsts_only: bool,
 ) -> Value:
-    params = _with_earlier_bias(params)
     x = attention(graph, spec, params["attention"], x, bias, firsts_only=firsts_only)
     return feed_forward(graph, spec, params["feed_forward"], x)
