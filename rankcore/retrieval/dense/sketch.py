@@ -26,8 +26,8 @@ QUERY_ERROR = GROUP**0.5 / (2 * graphs.LEVELS)
 def _rounded(main_NxGxF: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return levels from -8 to 7, and their steps. A group's largest number gets the -8."""
     largest = np.take_along_axis(main_NxGxF, np.abs(main_NxGxF).argmax(-1, keepdims=True), -1)
-    steps_NxGx1 = np.where(largest == 0, 1, largest) / -MIDDLE
-    return np.rint(main_NxGxF / steps_NxGx1).clip(max=MIDDLE - 1), steps_NxGx1
+    levels = np.rint(-MIDDLE * main_NxGxF / np.where(largest == 0, 1, largest))
+    return levels.clip(max=MIDDLE - 1), largest / -MIDDLE
 
 
 class Sketch:

@@ -187,3 +187,9 @@ def test_a_ceiling_holds_for_the_queries_that_see_most_of_what_a_sketch_lacks(wi
         excess = np.array(list(made.ceilings(queries[:50]))) - queries[:50] @ vectors.T
         assert excess.min() >= 0
     assert excess.mean() == pytest.approx(made.slack, rel=0.2, abs=0.02)
+
+
+def test_a_ceiling_holds_for_vectors_of_zeros():
+    queries = np.random.default_rng(0).standard_normal((50, 200), "f")
+    ceilings = sketch.Sketch(np.zeros((100, 200), "f")).ceilings(queries)
+    assert np.min(list(ceilings)) >= 0
