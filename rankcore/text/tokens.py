@@ -15,6 +15,7 @@ from rankcore.errors import UserError
 from rankcore.runtime import progress
 
 BLOCK = 16384
+MIN_REPEATS = 3  # Of the mean word. One takes over twice as long alone as within a text.
 WORDS_AT_A_TIME = 64  # The library's threads share out such groups.
 CHARACTERS_PER_TOKEN = 64  # More than real text has, so cutting there loses no kept token.
 PROBES = ("Red shoes", "10% off", "(café)", "雨傘 ☂", "")
@@ -36,10 +37,11 @@ class Conventions:
 
 def _reads_words_alone(backend: tokenizers.Tokenizer) -> bool:
     """Return whether a word has the same tokens wherever it stands, as with BERT's tokenizer."""
+    added = "".join(token.content for token in backend.get_added_tokens_decoder().values())
     return (
         isinstance(backend.normalizer, normalizers.BertNormalizer)
         and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
-        and not any(" " in token.content for token in backend.get_added_tokens_decoder().values())
+        and not any(map(str.isspace, added))
     )
 
 
@@ -49,9 +51,11 @@ def _by_text(backend: tokenizers.Tokenizer, texts: list[str]) -> Ragged:
 
 
 def _by_word(backend: tokenizers.Tokenizer, texts: list[str]) -> Ragged:
-    """Do as `_by_text`, but tokenize each distinct word once. A catalogue repeats its words."""
+    """Do as `_by_text`, but tokenize each distinct word once, if they repeat enough."""
     split = pc.split_pattern(tables.strings(texts), " ")
     words = split.flatten().dictionary_encode()
+    if len(words) <= MIN_REPEATS * len(words.dictionary):
+        return _by_text(backend, texts)
     distinct = words.dictionary.to_pylist()
     starts = range(0, len(distinct), WORDS_AT_A_TIME)
     groups = [distinct[start : start + WORDS_AT_A_TIME] for start in starts]

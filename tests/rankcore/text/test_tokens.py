@@ -32,6 +32,7 @@ def tokenizer(added=(), splitter=None, **conventions):
         tokenizer(lowercases=True, reads_special_tokens=True),
         tokenizer(added=["bb"]),
         tokenizer(added=["a b"]),
+        tokenizer(added=["a\u00a0b"]),
         tokenizer(splitter=pre_tokenizers.Metaspace()),
     ],
 )
@@ -41,5 +42,6 @@ def tokenizer(added=(), splitter=None, **conventions):
 @example([f"a{n:b} b".replace("0", "a").replace("1", "b") for n in range(200)], 50)
 def test_a_batch_has_the_tokens_of_its_texts(tokenize, texts, limit):
     alone = [tokenize([text], limit)[0].tolist() for text in texts]
-    for batch in (texts, pa.array(texts, pa.string())):
-        assert [row.tolist() for row in tokenize(batch, limit)] == alone
+    for repeats in (1, tokens.MIN_REPEATS + 1):
+        for batch in (texts * repeats, pa.array(texts * repeats, pa.string())):
+            assert [row.tolist() for row in tokenize(batch, limit)] == alone * repeats
